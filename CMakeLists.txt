@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.22)
+project(meshcast C)
+
+option(MESHCAST_CUDA "Build the CUDA module if the toolkit is installed" ON)
+option(MESHCAST_TESTS "Build the tests and benchmarks" OFF)
+option(MESHCAST_WERROR "Treat warnings as errors" OFF)
+set(MESHCAST_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_FLAGS_RELEASE "-O2") # assertions stay on
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
+pkg_check_modules(ZMQ REQUIRED IMPORTED_TARGET libczmq libzmq)
+pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+add_compile_definitions(_GNU_SOURCE)
+
+# Float8 results are defined to the bit, so the compiler may not fuse a multiply with an add.
+set(host_flags -Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
+if(MESHCAST_WERROR)
+  list(APPEND host_flags -Werror)
+endif()
+if(MESHCAST_SANITIZE)
+  list(APPEND host_flags -g -fsanitize=${MESHCAST_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${MESHCAST_SANITIZE})
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_flags}>"
+                    "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
+
+foreach(part codec actors/cpu actors broker cuda cli)
+  add_subdirectory(${part})
+endforeach()
+
+if(MESHCAST_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,17 @@
+/* What the command line needs of the workers' side. */
+#ifndef MC_ACTORS_ACTORS_H
+#define MC_ACTORS_ACTORS_H
+
+#include "codec/link.h"
+
+/* Runs a worker until its broker or `stop_fd` stops it (MC_OK), or until it cannot go on. */
+mc_status mc_worker_run(const mc_worker_options *options, mc_error *err);
+
+/* The built-in actors, as `broker.describe` lists them:
+ * {ACTOR: {OP: {help, stateful, args: {NAME: {type, required, default, help}}}}} */
+mc_value mc_actors_describe(mc_arena *arena);
+
+/* Checks a config's step, {actor, op, args}, against the op tables. Fits mc_config_checks. */
+mc_status mc_actors_check_step(mc_value step, bool in_init, mc_value programs, mc_error *err);
+
+#endif

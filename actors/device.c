@@ -1,0 +1,66 @@
+#include "actors/device.h"
+
+#include "meshcast/version.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The module stays loaded: its buffers may be released after their back end is gone. */
+static mc_status load_module(const mc_backend_module **out, mc_error *err) {
+    const char *path = getenv("MESHCAST_CUDA_MODULE");
+    void *library = dlopen(path ? path : "$ORIGIN/libmeshcast_cuda.so", RTLD_NOW | RTLD_LOCAL);
+    *out = library ? dlsym(library, MC_MODULE_SYMBOL) : NULL;
+    if (!*out)
+        return mc_fail(err, MC_UNAVAILABLE, "no CUDA module (%s)", dlerror());
+    if (strcmp((*out)->version, MC_VERSION) != 0)
+        return mc_fail(err, MC_UNAVAILABLE, "the CUDA module is version %s, and this is %s",
+                       (*out)->version, MC_VERSION);
+    return MC_OK;
+}
+
+int32_t mc_device_count_gpus(mc_error *why) {
+    const mc_backend_module *module;
+    int32_t count;
+    return load_module(&module, why) || module->count(&count, why) ? 0 : count;
+}
+
+static mc_status open_cpu(mc_backend **out, mc_error *err) {
+    const char *kernels = getenv("MESHCAST_CPU");
+    if (kernels && *kernels && strcmp(kernels, "portable") != 0)
+        return mc_fail(err, MC_BAD_ARGUMENT, "MESHCAST_CPU must be 'portable' or unset, not '%s'",
+                       kernels);
+    return mc_cpu_backend_new(kernels && *kernels ? MC_CPU_PORTABLE : MC_CPU_BEST, out, err);
+}
+
+static mc_status open_gpu(mc_device_index device, mc_backend **out, mc_error *err) {
+    const mc_backend_module *module;
+    int32_t count = mc_device_count_gpus(err);
+    if (count == 0)
+        return mc_fail(err, MC_UNAVAILABLE, "cannot use cuda:%d: %s", device, err->text);
+    if (device >= count)
+        return mc_fail(err, MC_UNAVAILABLE, "cannot use cuda:%d: the last GPU here is cuda:%d",
+                       device, count - 1);
+    MC_TRY(load_module(&module, err));
+    return module->open(device, out, err);
+}
+
+mc_status mc_device_open(const char *name, int32_t turn, mc_backend **out, mc_error *err) {
+    mc_device_index device;
+    if (strcmp(name, "auto") == 0) {
+        int32_t count = mc_device_count_gpus(err);
+        device = count ? turn % count : MC_DEVICE_CPU;
+    } else if (!mc_device_parse(name, &device)) {
+        return mc_fail(err, MC_BAD_ARGUMENT, "unknown device '%s' (known: auto, cpu, cuda:N)",
+                       name);
+    }
+    return device == MC_DEVICE_CPU ? open_cpu(out, err) : open_gpu(device, out, err);
+}
+
+mc_status mc_backend_finish(mc_backend *backend, mc_error *err) {
+    mc_mark *mark;
+    if (!backend->mark)
+        return MC_OK;
+    MC_TRY(backend->mark(backend, &mark, err));
+    return backend->wait(backend, mark, err);
+}

@@ -1,0 +1,38 @@
+/* A running broker: the core, its sockets and the workers that it launches, in one zactor. */
+#ifndef MC_BROKER_BROKER_H
+#define MC_BROKER_BROKER_H
+
+#include "broker/config.h"
+#include "codec/link.h"
+
+typedef struct mc_broker mc_broker;
+
+typedef struct {
+    /* The program that `launch: process` runs, as
+     * PROGRAM worker --connect ENDPOINT --mesh NAME --rank N --device NAME */
+    const char *program;
+    /* What `launch: thread` runs. */
+    mc_status (*run_worker)(const mc_worker_options *options, mc_error *err);
+} mc_launcher_options;
+
+/* Binds the endpoints and launches the workers, without waiting for them. `config` must outlive
+ * the broker. Leaves signals alone; the caller has called zsys_handler_set(NULL). */
+mc_status mc_broker_start(const mc_config *config, const mc_launcher_options *launcher,
+                          mc_broker **out, mc_error *err);
+
+/* The first `listen` endpoint, and `workers_listen` or NULL, with their ports resolved. */
+const char *mc_broker_endpoint(const mc_broker *broker);
+const char *mc_broker_workers_endpoint(const mc_broker *broker);
+
+/* Blocks until every worker is up. Fails with the cause if a launched worker cannot start, and
+ * with MC_CANCELLED as soon as `interrupt_fd` (or -1) is readable. */
+mc_status mc_broker_wait_ready(mc_broker *broker, int interrupt_fd, mc_error *err);
+
+/* Refuses new requests, and blocks until the admitted ones have their replies. Once `interrupt_fd`
+ * (or -1) is readable, it ends those that remain with `cancelled`. */
+void mc_broker_drain(mc_broker *broker, int interrupt_fd);
+
+/* Cancels what is pending, stops the workers that it launched, and waits for them. */
+void mc_broker_destroy(mc_broker **broker);
+
+#endif

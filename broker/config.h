@@ -1,0 +1,58 @@
+/* A config file, read and checked. docs/config.md describes the keys. */
+#ifndef MC_BROKER_CONFIG_H
+#define MC_BROKER_CONFIG_H
+
+#include "codec/select.h"
+
+typedef struct {
+    int64_t message_bytes; /* one request, or one reply's results */
+    int64_t queue_bytes;   /* all that the broker holds: requests, results and unread replies */
+    int64_t timeout_ms;    /* the deadline of a request that names none */
+} mc_limits;
+
+typedef enum { MC_LAUNCH_PROCESS, MC_LAUNCH_THREAD, MC_LAUNCH_EXTERNAL } mc_launch;
+
+typedef struct {
+    const char *name;
+    mc_slice shape;
+    const char **devices; /* "auto", "cpu" or "cuda:N"; ranks take them in turn */
+    size_t device_count;  /* at least 1 */
+    mc_launch launch;
+    int64_t memory_bytes; /* each worker's limit on tensors; 0 is none */
+    mc_value init;        /* a list of {actor, op, args}, or nil */
+} mc_mesh_config;
+
+typedef struct {
+    mc_arena *arena; /* holds all of it */
+    const char **listen;
+    size_t listen_count;        /* at least 1 */
+    const char *workers_listen; /* NULL: only a private ipc path */
+    bool insecure;
+    const char *data_dir; /* absolute, or NULL: then nothing may be saved */
+    mc_value read_dirs;   /* a list of absolute paths, or nil */
+    mc_value programs;    /* a map of names to lists of steps, or nil */
+    mc_limits limits;
+    mc_mesh_config *meshes;
+    size_t mesh_count; /* at least 1 */
+} mc_config;
+
+/* What only the workers' side can judge. Either function may be NULL. The loader adds the file and
+ * line to their errors. */
+typedef struct {
+    /* One step of `init`, or of a program. */
+    mc_status (*step)(mc_value step, bool in_init, mc_value programs, mc_error *err);
+    /* One device of a mesh that the broker launches. */
+    mc_status (*device)(const char *name, mc_error *err);
+} mc_config_checks;
+
+/* A fault's text starts "PATH:LINE: ". `checks` may be NULL. */
+mc_status mc_config_load(const char *path, const mc_config_checks *checks, mc_config **out,
+                         mc_error *err);
+
+/* The same from text. `name` stands for the file, and paths are relative to its folder. */
+mc_status mc_config_parse(const char *name, const char *text, size_t size,
+                          const mc_config_checks *checks, mc_config **out, mc_error *err);
+
+void mc_config_destroy(mc_config **config);
+
+#endif

@@ -1,0 +1,119 @@
+#include "codec/arena.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The first block lies in the arena's own allocation, which stays within malloc's per-thread
+ * cache: a small request costs one fast malloc. */
+enum { FIRST_BLOCK = 960, LATER_BLOCK = 8192 };
+
+typedef struct link {
+    struct link *next;
+    mc_buffer *buffer; /* unused in the list of blocks */
+} link;
+
+struct mc_arena {
+    uint8_t *next;
+    size_t left, size;
+    link *blocks, *held;
+    bool failed;
+    uint64_t first[FIRST_BLOCK / 8];
+};
+
+mc_arena *mc_arena_new(void) {
+    mc_arena *arena = malloc(sizeof *arena);
+    if (!arena)
+        return NULL;
+    memset(arena, 0, offsetof(mc_arena, first));
+    arena->next = (uint8_t *)arena->first;
+    arena->left = FIRST_BLOCK;
+    arena->size = sizeof *arena;
+    return arena;
+}
+
+void mc_arena_destroy(mc_arena **arena) {
+    if (!*arena)
+        return;
+    for (link *held = (*arena)->held; held; held = held->next)
+        mc_buffer_unref(held->buffer);
+    for (link *block = (*arena)->blocks, *next; block; block = next) {
+        next = block->next;
+        free(block);
+    }
+    free(*arena);
+    *arena = NULL;
+}
+
+static void *add_block(mc_arena *arena, size_t size) {
+    link *block = malloc(sizeof *block + size);
+    if (!block) {
+        arena->failed = true;
+        return NULL;
+    }
+    block->next = arena->blocks;
+    arena->blocks = block;
+    arena->size += size;
+    return block + 1;
+}
+
+static void *take(mc_arena *arena, size_t size) {
+    size = (size + 7) & ~(size_t)7;
+    if (size > arena->left) {
+        if (size > LATER_BLOCK / 4)
+            return add_block(arena, size);
+        uint8_t *block = add_block(arena, LATER_BLOCK);
+        if (!block)
+            return NULL;
+        arena->next = block;
+        arena->left = LATER_BLOCK;
+    }
+    void *memory = arena->next;
+    arena->next += size;
+    arena->left -= size;
+    return memory;
+}
+
+void *mc_arena_alloc(mc_arena *arena, size_t count, size_t size) {
+    size_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2) {
+        arena->failed = true;
+        return NULL;
+    }
+    void *memory = take(arena, bytes);
+    return memory ? memset(memory, 0, bytes) : NULL;
+}
+
+char *mc_arena_text(mc_arena *arena, const char *text, size_t size) {
+    char *copy = take(arena, size + 1);
+    if (!copy)
+        return NULL;
+    if (size)
+        memcpy(copy, text, size);
+    copy[size] = '\0';
+    return copy;
+}
+
+mc_status mc_arena_adopt(mc_arena *arena, mc_bytes bytes, mc_error *err) {
+    link *held = take(arena, sizeof *held);
+    if (!held) {
+        mc_bytes_unref(&bytes);
+        return mc_fail_memory(err);
+    }
+    *held = (link){arena->held, bytes.owner};
+    arena->held = held;
+    return MC_OK;
+}
+
+mc_status mc_arena_bytes(mc_arena *arena, size_t size, mc_bytes *out, mc_error *err) {
+    if (!mc_bytes_alloc(size, out))
+        return mc_fail(err, MC_OUT_OF_MEMORY, "cannot allocate %zu bytes of host memory", size);
+    return mc_arena_adopt(arena, *out, err);
+}
+
+mc_status mc_arena_check(const mc_arena *arena, mc_error *err) {
+    return arena->failed ? mc_fail_memory(err) : MC_OK;
+}
+
+size_t mc_arena_size(const mc_arena *arena) {
+    return arena->size;
+}

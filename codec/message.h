@@ -1,0 +1,58 @@
+/* Messages: a msgpack frame, then the raw frames that its tensors name. */
+#ifndef MC_CODEC_MESSAGE_H
+#define MC_CODEC_MESSAGE_H
+
+#include "codec/value.h"
+
+/* Nested lists and maps in one frame; msgpack-c reads no more. */
+#define MC_MAX_DEPTH 32
+
+/* Values in one frame. Each takes about 40 bytes once decoded, however few it took on the wire. */
+#define MC_MAX_VALUES (1 << 22)
+
+/* A list of frames, each holding a reference. Zeroed, it is empty; it may be moved by assignment.
+ */
+typedef struct {
+    uint32_t count, capacity;
+    mc_bytes *many;
+    mc_bytes few[3];
+} mc_msg;
+
+static inline mc_bytes *mc_msg_frames(mc_msg *msg) {
+    return msg->many ? msg->many : msg->few;
+}
+
+/* Takes the frame's reference; on failure, drops it. */
+mc_status mc_msg_add(mc_msg *msg, mc_bytes frame, mc_error *err);
+void mc_msg_clear(mc_msg *msg);
+size_t mc_msg_bytes(mc_msg *msg);
+
+/* Decodes frames[0], which must be exactly one value, checking every declared size against the
+ * bytes present before it allocates. The result lives as long as `arena`, which takes its own
+ * references to the frames. Malformed msgpack is MC_BAD_REQUEST, a malformed tensor
+ * MC_BAD_ARGUMENT, and passing a limit above MC_TOO_LARGE.
+ *
+ * After a fault inside well-formed msgpack, `out` has nil in its place and holds the rest, so that
+ * a reply can still name the request. Otherwise it is nil. */
+mc_status mc_decode(mc_arena *arena, const mc_bytes *frames, size_t count, mc_value *out,
+                    mc_error *err);
+
+/* The same for a frame that holds values one after another: decodes the one at *offset, and moves
+ * *offset past it. If the msgpack is malformed it moves to the end. */
+mc_status mc_decode_next(mc_arena *arena, const mc_bytes *frames, size_t count, size_t *offset,
+                         mc_value *out, mc_error *err);
+
+/* Values for `frame_from`: every tensor inline, every one that has elements in a frame, and frames
+ * only where they cost less than a copy. */
+#define MC_FRAMES_NEVER SIZE_MAX
+#define MC_FRAMES_ALWAYS ((size_t)1)
+#define MC_FRAMES_LARGE ((size_t)8192)
+
+/* Appends the msgpack frame to `msg`, then by reference the data of each tensor of `frame_from`
+ * bytes or more. After a failure the caller clears `msg`. */
+mc_status mc_encode(mc_value value, size_t frame_from, mc_msg *msg, mc_error *err);
+
+/* How deeply the value's lists and maps nest once encoded; a tensor takes up to three levels. */
+int mc_value_depth(mc_value value);
+
+#endif

@@ -1,0 +1,26 @@
+/* Text from users: checking it, making it safe to print, and logging. */
+#ifndef MC_CODEC_TEXT_H
+#define MC_CODEC_TEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+bool mc_text_is_utf8(const char *text, size_t size);
+
+/* Replaces control characters and broken UTF-8 with '?', so that the text stays one inert line. */
+void mc_text_clean(char *text);
+
+/* Appends an item to a comma-separated list, which ends in "..." once it is full. */
+void mc_text_list(char *list, size_t capacity, const char *item);
+
+/* Writes one cleaned line to standard error. */
+void mc_log(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+#ifdef __cplusplus
+}
+#endif
+#endif

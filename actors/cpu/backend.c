@@ -1,0 +1,80 @@
+#include "actors/cpu/jobs.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct {
+    mc_backend base;
+    const mc_kernels *kernels;
+    mc_pool *pool;
+} cpu_backend;
+
+static void destroy(mc_backend *self) {
+    mc_pool_destroy(&((cpu_backend *)self)->pool);
+    free(self);
+}
+
+static mc_status alloc(mc_backend *self, size_t size, mc_bytes *out, mc_error *err) {
+    return mc_pool_alloc(((cpu_backend *)self)->pool, size, out, err);
+}
+
+static mc_status share(mc_backend *self, mc_bytes bytes, mc_bytes *out, mc_error *err) {
+    (void)self;
+    (void)err;
+    *out = mc_bytes_ref(bytes);
+    return MC_OK;
+}
+
+static void trim(mc_backend *self) {
+    mc_pool_trim(((cpu_backend *)self)->pool);
+}
+
+static mc_status launch(mc_backend *self, const mc_job *job, mc_error *err) {
+    const cpu_backend *cpu = (cpu_backend *)self;
+    switch (job->kind) {
+    case MC_JOB_AMAX:
+        mc_cpu_amax(cpu->kernels, &job->amax);
+        return MC_OK;
+    case MC_JOB_QUANTIZE:
+        mc_cpu_quantize(cpu->kernels, &job->quantize);
+        return MC_OK;
+    case MC_JOB_DEQUANTIZE:
+        mc_cpu_dequantize(cpu->kernels, &job->dequantize);
+        return MC_OK;
+    case MC_JOB_COPY:
+        return mc_cpu_copy(cpu->kernels, &job->copy, err);
+    case MC_JOB_MAP:
+        mc_cpu_map(cpu->kernels, &job->map);
+        return MC_OK;
+    case MC_JOB_LINEAR:
+        return mc_cpu_linear(cpu->kernels, cpu->pool, &job->linear, err);
+    default:
+        return mc_fail(err, MC_UNSUPPORTED, "the CPU has no kernel for job kind %d", job->kind);
+    }
+}
+
+static const mc_kernels *best_kernels(void) {
+    return &mc_portable_kernels;
+}
+
+mc_status mc_cpu_backend_new(mc_cpu_kernels kernels, mc_backend **out, mc_error *err) {
+    cpu_backend *cpu = malloc(sizeof *cpu);
+    mc_pool *pool = cpu ? mc_pool_new() : NULL;
+    if (!pool) {
+        free(cpu);
+        return mc_fail(err, MC_OUT_OF_MEMORY, "no memory for the CPU back end");
+    }
+    cpu->base = (mc_backend){.device = MC_DEVICE_CPU,
+                             .name = "cpu",
+                             .destroy = destroy,
+                             .alloc = alloc,
+                             .upload = share,
+                             .download = share,
+                             .trim = trim,
+                             .launch = launch};
+    cpu->kernels = kernels == MC_CPU_BEST ? best_kernels() : &mc_portable_kernels;
+    cpu->pool = pool;
+    snprintf(cpu->base.kernels, sizeof cpu->base.kernels, "%s", cpu->kernels->name);
+    *out = &cpu->base;
+    return MC_OK;
+}

@@ -1,0 +1,129 @@
+/* Copy and map: each tile is gathered, passed through float32 and scattered. */
+#include "actors/cpu/jobs.h"
+#include "actors/cpu/tiles.h"
+#include "codec/element.h"
+
+typedef struct {
+    _Alignas(64) uint64_t raw[MC_TILE_ELEMENTS];
+    float floats[MC_TILE_ELEMENTS];
+} staging;
+
+static bool is_wide(mc_dtype dtype) {
+    return dtype == MC_FLOAT32 || dtype == MC_FLOAT16 || dtype == MC_BFLOAT16;
+}
+
+MC_TEMPLATE void convert_each(uint8_t *to, mc_dtype to_dtype, const uint8_t *from,
+                              mc_dtype from_dtype, int64_t count) {
+    size_t to_bytes = mc_dtype_bytes(to_dtype), from_bytes = mc_dtype_bytes(from_dtype);
+    for (int64_t i = 0; i < count; i++, to += to_bytes, from += from_bytes)
+        mc_convert_element(to, to_dtype, from, from_dtype);
+}
+
+/* What NumPy makes and what sensors send get loops of their own. */
+static void widen(const mc_kernels *kernels, const void *from, mc_dtype dtype, int64_t count,
+                  void *to) {
+    if (is_wide(dtype) || mc_dtype_is_float8(dtype) || dtype == MC_E8M0)
+        kernels->widen(from, dtype, count, to);
+    else if (dtype == MC_FLOAT64)
+        convert_each(to, MC_FLOAT32, from, MC_FLOAT64, count);
+    else if (dtype == MC_UINT8)
+        convert_each(to, MC_FLOAT32, from, MC_UINT8, count);
+    else if (dtype == MC_INT16)
+        convert_each(to, MC_FLOAT32, from, MC_INT16, count);
+    else if (dtype == MC_UINT16)
+        convert_each(to, MC_FLOAT32, from, MC_UINT16, count);
+    else
+        convert_each(to, MC_FLOAT32, from, dtype, count);
+}
+
+static const void *read_floats(const mc_kernels *kernels, const mc_tile *tile, staging *stage) {
+    const void *dense = mc_tile_gather(tile, stage->raw);
+    if (tile->dtype == MC_FLOAT32)
+        return dense;
+    widen(kernels, dense, tile->dtype, tile->rows * tile->cols, stage->floats);
+    return stage->floats;
+}
+
+/* Where to put a tile's elements, end to end, before `finish`. */
+static void *begin(const mc_tile *tile, void *buffer) {
+    return mc_tile_is_dense(tile) ? tile->at : buffer;
+}
+
+static void finish(const mc_tile *tile, const void *dense) {
+    if (dense != tile->at)
+        mc_tile_scatter(tile, dense);
+}
+
+static void convert_tile(const mc_kernels *kernels, const void *job, const mc_tile *tiles) {
+    (void)job;
+    static const float one = 1;
+    const mc_tile *to = &tiles[0], *from = &tiles[1];
+    int64_t count = to->rows * to->cols;
+    staging stage;
+    uint64_t buffer[MC_TILE_ELEMENTS];
+    void *out = begin(to, buffer);
+    if (to->dtype == MC_FLOAT32)
+        widen(kernels, mc_tile_gather(from, stage.raw), from->dtype, count, out);
+    else if (is_wide(to->dtype))
+        kernels->narrow(read_floats(kernels, from, &stage), count, out, to->dtype);
+    else if (mc_dtype_is_float8(to->dtype))
+        kernels->cast((mc_run){read_floats(kernels, from, &stage), MC_FLOAT32, count, count}, &one,
+                      to->dtype, out, 0);
+    else
+        convert_each(out, to->dtype, mc_tile_gather(from, stage.raw), from->dtype, count);
+    finish(to, out);
+}
+
+static void move_tile(const mc_kernels *kernels, const void *job, const mc_tile *tiles) {
+    (void)kernels;
+    (void)job;
+    mc_tile_move(&tiles[0], &tiles[1]);
+}
+
+mc_status mc_cpu_copy(const mc_kernels *kernels, const mc_copy_job *job, mc_error *err) {
+    mc_dtype from = job->from_dtype, to = job->to_dtype;
+    if (from != to && (from == MC_COMPLEX64 || to == MC_COMPLEX64 || to == MC_E8M0))
+        return mc_fail(err, MC_UNSUPPORTED, "%s cannot be converted to %s", mc_dtype_name(from),
+                       mc_dtype_name(to));
+    mc_tiling tiling = {
+        .ndim = job->ndim,
+        .shape = job->shape,
+        .count = 2,
+        .arrays = {{job->to, to, job->to_strides}, {job->from, from, job->from_strides}},
+        .most = from == to ? INT64_MAX : MC_TILE_ELEMENTS,
+        .visit = from == to ? move_tile : convert_tile};
+    mc_tiles_visit(kernels, job, &tiling);
+    return MC_OK;
+}
+
+static void map_tile(const mc_kernels *kernels, const void *job, const mc_tile *tiles) {
+    mc_map_op op = ((const mc_map_job *)job)->op;
+    const mc_tile *to = &tiles[0];
+    int64_t count = to->rows * to->cols;
+    staging first, second;
+    _Alignas(64) float result[MC_TILE_ELEMENTS];
+    const void *x = read_floats(kernels, &tiles[1], &first);
+    const void *y = op < MC_MAP_RELU ? read_floats(kernels, &tiles[2], &second) : x;
+    void *out = begin(to, to->dtype == MC_FLOAT32 ? result : first.floats);
+    kernels->map(op, x, y, count, to->dtype == MC_FLOAT32 ? out : result);
+    if (to->dtype != MC_FLOAT32)
+        kernels->narrow(result, count, out, to->dtype);
+    finish(to, out);
+}
+
+void mc_cpu_map(const mc_kernels *kernels, const mc_map_job *job) {
+    static const int64_t everywhere[MC_TENSOR_DIMS];
+    int64_t dense[MC_TENSOR_DIMS], stride = 1;
+    for (int32_t d = job->ndim - 1; d >= 0; stride *= job->shape[d--])
+        dense[d] = stride;
+    mc_strided y = job->y ? (mc_strided){job->y, job->y_dtype, job->y_strides}
+                          : (mc_strided){&job->number, MC_FLOAT32, everywhere};
+    mc_tiling tiling = {
+        .ndim = job->ndim,
+        .shape = job->shape,
+        .count = job->op < MC_MAP_RELU ? 3 : 2,
+        .arrays = {{job->out, job->out_dtype, dense}, {job->x, job->x_dtype, job->x_strides}, y},
+        .most = MC_TILE_ELEMENTS,
+        .visit = map_tile};
+    mc_tiles_visit(kernels, job, &tiling);
+}

@@ -1,0 +1,25 @@
+/* The jobs of actors/backend.h on the CPU. Each is complete when it returns. */
+#ifndef MC_CPU_JOBS_H
+#define MC_CPU_JOBS_H
+
+#include "actors/cpu/kernels.h"
+#include "actors/cpu/pool.h"
+
+void mc_cpu_amax(const mc_kernels *kernels, const mc_amax_job *job);
+void mc_cpu_quantize(const mc_kernels *kernels, const mc_quantize_job *job);
+void mc_cpu_dequantize(const mc_kernels *kernels, const mc_dequantize_job *job);
+void mc_cpu_map(const mc_kernels *kernels, const mc_map_job *job);
+
+/* Fails for a pair of dtypes that has no conversion. */
+mc_status mc_cpu_copy(const mc_kernels *kernels, const mc_copy_job *job, mc_error *err);
+
+/* Fails without memory for its panels, or without OpenBLAS when it needs it. */
+mc_status mc_cpu_linear(const mc_kernels *kernels, mc_pool *pool, const mc_linear_job *job,
+                        mc_error *err);
+
+/* The values in a window of an operand, scales applied, as a dense matrix of a wide type. That is
+ * float32 unless the operand is float8. */
+void mc_operand_read(const mc_kernels *kernels, const mc_operand *operand, mc_window window,
+                     void *to, mc_dtype dtype);
+
+#endif

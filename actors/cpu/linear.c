@@ -1,0 +1,87 @@
+/* Linear, in panels of bounded size, which also keeps every size within BLAS's 32 bits. */
+#include "actors/cpu/blas.h"
+#include "actors/cpu/jobs.h"
+
+#include <string.h>
+
+typedef struct {
+    const mc_kernels *kernels;
+    const mc_linear_job *job;
+    const mc_blas *blas; /* NULL when the kernels do the products */
+    int64_t m, n, k;     /* the largest panel */
+    float *x, *y, *scratch;
+} plan;
+
+/* A window as float32: in place if the operand is that already, else written to `buffer`. */
+static const float *panel(const plan *p, const mc_operand *operand, mc_window window, float *buffer,
+                          int *stride) {
+    int64_t cols = operand->blocks.cols;
+    if (operand->dtype == MC_FLOAT32 && (uintptr_t)operand->data % sizeof(float) == 0 &&
+        cols <= INT32_MAX / window.rows) {
+        *stride = (int)cols;
+        return mc_float_at(operand->data, MC_FLOAT32, window.row * cols + window.col);
+    }
+    mc_operand_read(p->kernels, operand, window, buffer, MC_FLOAT32);
+    *stride = (int)window.cols;
+    return buffer;
+}
+
+static void accumulate(const plan *p, mc_window x, mc_window weight) {
+    if (!p->blas) {
+        mc_operand_read(p->kernels, &p->job->x, x, p->x, MC_FLOAT32);
+        p->kernels->product(&(mc_product){p->x, x.rows, &p->job->weight, weight, p->y, p->scratch});
+        return;
+    }
+    int a_stride, b_stride;
+    const float *a = panel(p, &p->job->x, x, p->x, &a_stride);
+    const float *b = panel(p, &p->job->weight, weight, p->scratch, &b_stride);
+    p->blas->sgemm(MC_BLAS_ROW_MAJOR, MC_BLAS_PLAIN, MC_BLAS_TRANSPOSED, (int)x.rows,
+                   (int)weight.rows, (int)x.cols, 1, a, a_stride, b, b_stride, 1, p->y,
+                   (int)weight.rows);
+}
+
+static void compute(const plan *p, mc_window y) {
+    const mc_linear_job *job = p->job;
+    int64_t width = job->weight.blocks.rows, depth = job->weight.blocks.cols;
+    memset(p->y, 0, (size_t)(y.rows * y.cols) * sizeof(float));
+    for (int64_t k = 0; k < depth; k += p->k) {
+        int64_t cols = mc_least(p->k, depth - k);
+        accumulate(p, (mc_window){y.row, y.rows, k, cols}, (mc_window){y.col, y.cols, k, cols});
+    }
+    for (int64_t i = 0; i < y.rows; i++) {
+        float *sums = p->y + i * y.cols;
+        if (job->bias)
+            p->kernels->map(MC_MAP_ADD, sums, mc_float_at(job->bias, MC_FLOAT32, y.col), y.cols,
+                            sums);
+        p->kernels->narrow(sums, y.cols,
+                           mc_float_slot(job->y, job->dtype, (y.row + i) * width + y.col),
+                           job->dtype);
+    }
+}
+
+static int64_t whole_lines(int64_t floats) {
+    return mc_blocks_in(floats, 16) * 16;
+}
+
+mc_status mc_cpu_linear(const mc_kernels *kernels, mc_pool *pool, const mc_linear_job *job,
+                        mc_error *err) {
+    enum { PANEL_ROWS = 1024, BLAS_DEPTH = 512 };
+    int64_t height = job->x.blocks.rows, width = job->weight.blocks.rows;
+    plan p = {kernels, job, .m = mc_least(height, PANEL_ROWS), .n = mc_least(width, PANEL_ROWS)};
+    if (height > kernels->product_rows)
+        MC_TRY(mc_blas_load(&p.blas, err));
+    p.k = mc_least(job->weight.blocks.cols, p.blas ? BLAS_DEPTH : MC_PRODUCT_DEPTH);
+
+    int64_t x_floats = whole_lines(p.m * p.k), y_floats = whole_lines(p.m * p.n);
+    int64_t scratch = p.blas ? p.n * p.k : mc_product_scratch(p.m, p.k);
+    mc_bytes memory;
+    MC_TRY(mc_pool_alloc(pool, (x_floats + y_floats + scratch) * sizeof(float), &memory, err));
+    p.x = (float *)memory.data;
+    p.y = p.x + x_floats;
+    p.scratch = p.y + y_floats;
+    for (int64_t m = 0; m < height; m += p.m)
+        for (int64_t n = 0; n < width; n += p.n)
+            compute(&p, (mc_window){m, mc_least(p.m, height - m), n, mc_least(p.n, width - n)});
+    mc_bytes_unref(&memory);
+    return MC_OK;
+}

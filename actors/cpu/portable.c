@@ -1,0 +1,167 @@
+/* The reference kernels: codec/float8.h in loops. */
+#include "actors/cpu/jobs.h"
+#include "codec/float8.h"
+
+#include <math.h>
+
+MC_TEMPLATE float load(const void *data, mc_dtype dtype, int64_t index) {
+    const uint8_t *at = mc_float_at(data, dtype, index);
+    float single;
+    uint16_t half;
+    switch (dtype) {
+    case MC_FLOAT32:
+        memcpy(&single, at, sizeof single);
+        return single;
+    case MC_FLOAT16:
+    case MC_BFLOAT16:
+        memcpy(&half, at, sizeof half);
+        return dtype == MC_FLOAT16 ? mc_f16_decode(half) : mc_bf16_decode(half);
+    default:
+        return dtype == MC_E8M0 ? mc_e8m0_decode(*at) : mc_float8_decode(*at, dtype);
+    }
+}
+
+MC_TEMPLATE void store(void *data, mc_dtype dtype, int64_t index, float x) {
+    void *at = mc_float_slot(data, dtype, index);
+    if (dtype == MC_FLOAT32) {
+        memcpy(at, &x, sizeof x);
+    } else {
+        uint16_t half = dtype == MC_FLOAT16 ? mc_f16_encode(x) : mc_bf16_encode(x);
+        memcpy(at, &half, sizeof half);
+    }
+}
+
+MC_TEMPLATE void widen_as(const void *from, mc_dtype dtype, int64_t count, void *to) {
+    for (int64_t i = 0; i < count; i++)
+        store(to, MC_FLOAT32, i, load(from, dtype, i));
+}
+
+static void widen(const void *from, mc_dtype dtype, int64_t count, void *to) {
+    if (dtype == MC_FLOAT32)
+        memcpy(to, from, (size_t)count * sizeof(float));
+    else if (dtype == MC_BFLOAT16)
+        widen_as(from, MC_BFLOAT16, count, to);
+    else
+        widen_as(from, dtype, count, to);
+}
+
+static void narrow(const void *from, int64_t count, void *to, mc_dtype dtype) {
+    for (int64_t i = 0; i < count; i++)
+        store(to, dtype, i, load(from, MC_FLOAT32, i));
+}
+
+MC_TEMPLATE void amax_as(mc_run x, mc_dtype dtype, float *amax) {
+    for (int64_t i = 0; i < x.count; amax++) {
+        float most = *amax;
+        for (int64_t end = mc_least(i + x.block, x.count); i < end; i++)
+            most = mc_amax_with(most, load(x.data, dtype, i));
+        *amax = most;
+    }
+}
+
+static void raise_amax(mc_run x, float *amax) {
+    if (x.dtype == MC_FLOAT32)
+        amax_as(x, MC_FLOAT32, amax);
+    else if (x.dtype == MC_BFLOAT16)
+        amax_as(x, MC_BFLOAT16, amax);
+    else
+        amax_as(x, MC_FLOAT16, amax);
+}
+
+static void choose_scales(const mc_quantize_job *job, int64_t first, int64_t count, float *amax) {
+    for (int64_t i = 0; i < count; i++) {
+        if (job->rule == MC_RULE_MX_FLOOR || job->rule == MC_RULE_MX_RCEIL) {
+            uint8_t code = mc_mx_code(amax[i], job->format, job->rule == MC_RULE_MX_RCEIL);
+            ((uint8_t *)job->scales)[first + i] = code;
+            amax[i] = mc_mx_scale(code);
+        } else {
+            float scale = mc_scale_for(amax[i], job->format);
+            amax[i] = job->rule == MC_RULE_POW2 ? mc_scale_pow2(scale) : scale;
+            store(job->scales, MC_FLOAT32, first + i, job->inverse ? 1.0F / amax[i] : amax[i]);
+        }
+    }
+}
+
+static void cast(mc_run x, const float *scales, mc_dtype format, uint8_t *q, int64_t ahead) {
+    (void)ahead;
+    for (int64_t i = 0; i < x.count;) {
+        float scale = *scales++;
+        for (int64_t end = mc_least(i + x.block, x.count); i < end; i++)
+            q[i] = mc_float8_encode(load(x.data, x.dtype, i) * scale, format);
+    }
+}
+
+static void dequantize(mc_run q, const float *scales, bool divide, void *y, mc_dtype dtype) {
+    for (int64_t i = 0; i < q.count;) {
+        float scale = *scales++;
+        for (int64_t end = mc_least(i + q.block, q.count); i < end; i++) {
+            float value = mc_float8_decode(((const uint8_t *)q.data)[i], q.dtype);
+            store(y, dtype, i, divide ? value / scale : value * scale);
+        }
+    }
+}
+
+/* Both gelus avoid 1 + erf and 1 + tanh, which lose every digit of a small result. */
+MC_TEMPLATE float apply(mc_map_op op, float x, float y) {
+    switch (op) {
+    case MC_MAP_ADD:
+        return x + y;
+    case MC_MAP_SUB:
+        return x - y;
+    case MC_MAP_MUL:
+        return x * y;
+    case MC_MAP_DIV:
+        return x / y;
+    case MC_MAP_RELU:
+        return x < 0 ? 0 : x;
+    case MC_MAP_SILU:
+        return x / (1 + expf(-x));
+    case MC_MAP_GELU:
+        return 0.5F * x * erfcf(x * -(float)M_SQRT1_2);
+    default:
+        return x / (1 + expf(x * (MC_GELU_LINEAR + MC_GELU_CUBIC * x * x)));
+    }
+}
+
+static void map(mc_map_op op, const void *x, const void *y, int64_t count, void *out) {
+    for (int64_t i = 0; i < count; i++) {
+        float second = op < MC_MAP_RELU ? load(y, MC_FLOAT32, i) : 0;
+        store(out, MC_FLOAT32, i, apply(op, load(x, MC_FLOAT32, i), second));
+    }
+}
+
+/* Separate sums, which a compiler may keep in one vector. */
+static float dot(const float *a, const float *b, int64_t count) {
+    enum { SUMS = 8 };
+    float sums[SUMS] = {0}, total = 0;
+    int64_t i = 0;
+    for (; i + SUMS <= count; i += SUMS)
+        for (int j = 0; j < SUMS; j++)
+            sums[j] += a[i + j] * b[i + j];
+    for (; i < count; i++)
+        total += a[i] * b[i];
+    for (int j = 0; j < SUMS; j++)
+        total += sums[j];
+    return total;
+}
+
+static void product(const mc_product *p) {
+    mc_window all = p->window;
+    for (int64_t n = 0; n < all.rows; n++) {
+        mc_window row = {all.row + n, 1, all.col, all.cols};
+        mc_operand_read(&mc_portable_kernels, p->weight, row, p->scratch, MC_FLOAT32);
+        for (int64_t m = 0; m < p->x_rows; m++)
+            p->y[m * all.rows + n] += dot(p->x + m * all.cols, p->scratch, all.cols);
+    }
+}
+
+const mc_kernels mc_portable_kernels = {.name = "portable",
+                                        .amax = raise_amax,
+                                        .choose_scales = choose_scales,
+                                        .cast = cast,
+                                        .dequantize = dequantize,
+                                        .widen = widen,
+                                        .narrow = narrow,
+                                        .map = map,
+                                        .product = product,
+                                        .product_rows = 8};

@@ -1,0 +1,149 @@
+/* Amax, quantize and dequantize: the order in which blocks are visited. */
+#include "actors/cpu/jobs.h"
+
+#include <string.h>
+
+enum {
+    STRIP_BLOCKS = 4096, /* scales held at once */
+    NEAR_ELEMENTS = 2048 /* what stays in the first-level cache from amax to cast */
+};
+
+/* The same blocks in the same order, as one long row if each is adjacent in memory. */
+static mc_blocks flatten(mc_blocks b) {
+    if (b.grid_cols == 1 || (b.block_rows == 1 && b.cols % b.block_cols == 0))
+        return mc_blocks_new(1, b.rows * b.cols, 1, b.block_rows * b.block_cols);
+    return b;
+}
+
+/* Some blocks that lie side by side. */
+typedef struct {
+    int64_t first, count; /* blocks */
+    int64_t start, rows;  /* its first element, and its height */
+    int64_t stride;
+    mc_run top;
+} strip;
+
+static strip strip_at(const void *x, mc_dtype dtype, const mc_blocks *b, int64_t first) {
+    int64_t most = b->block_rows > 1 ? STRIP_BLOCKS : mc_blocks_in(NEAR_ELEMENTS, b->block_cols);
+    int64_t row = first / b->grid_cols * b->block_rows, across = first % b->grid_cols;
+    int64_t col = across * b->block_cols, count = mc_least(most, b->grid_cols - across);
+    int64_t start = row * b->cols + col, cols = mc_least(count * b->block_cols, b->cols - col);
+    return (strip){.first = first,
+                   .count = count,
+                   .start = start,
+                   .rows = mc_least(b->block_rows, b->rows - row),
+                   .stride = b->cols,
+                   .top = {mc_float_at(x, dtype, start), dtype, cols, b->block_cols}};
+}
+
+static mc_run strip_row(const strip *s, int64_t row) {
+    mc_run run = s->top;
+    run.data = mc_float_at(run.data, run.dtype, row * s->stride);
+    return run;
+}
+
+static void measure(const mc_kernels *kernels, const strip *s, float *amax) {
+    memset(amax, 0, (size_t)s->count * sizeof *amax);
+    for (int64_t row = 0; row < s->rows; row++)
+        kernels->amax(strip_row(s, row), amax);
+}
+
+void mc_cpu_amax(const mc_kernels *kernels, const mc_amax_job *job) {
+    mc_blocks b = flatten(job->blocks);
+    for (int64_t first = 0; first < b.grid_rows * b.grid_cols;) {
+        strip s = strip_at(job->x, job->dtype, &b, first);
+        measure(kernels, &s, job->amax + first);
+        first += s.count;
+    }
+}
+
+/* A strip that fits in cache is cast from there, while the next one is fetched. */
+static void cast(const mc_kernels *kernels, const mc_quantize_job *job, const strip *s,
+                 const float *scales) {
+    enum { CACHE_BYTES = 4 << 20, STREAM_BYTES = 2048 };
+    int64_t span = s->rows > 1 ? s->rows * s->stride : s->top.count;
+    int64_t ahead = span * mc_float_bytes(job->dtype);
+    if (job->given || ahead > CACHE_BYTES)
+        ahead = STREAM_BYTES;
+    for (int64_t row = 0; row < s->rows; row++)
+        kernels->cast(strip_row(s, row), scales, job->format, job->q + s->start + row * s->stride,
+                      ahead);
+}
+
+/* Of the only block. */
+static void cast_and_measure(const mc_kernels *kernels, const mc_quantize_job *job, mc_run x,
+                             const float *scale) {
+    *job->seen_amax = 0;
+    for (int64_t i = 0; i < x.count; i += NEAR_ELEMENTS) {
+        int64_t count = mc_least(NEAR_ELEMENTS, x.count - i);
+        mc_run part = {mc_float_at(x.data, x.dtype, i), x.dtype, count, count};
+        kernels->cast(part, scale, job->format, job->q + i, count * mc_float_bytes(x.dtype));
+        kernels->amax(part, job->seen_amax);
+    }
+}
+
+void mc_cpu_quantize(const mc_kernels *kernels, const mc_quantize_job *job) {
+    _Alignas(64) float scales[STRIP_BLOCKS];
+    mc_blocks b = flatten(job->blocks);
+    for (int64_t first = 0; first < b.grid_rows * b.grid_cols;) {
+        strip s = strip_at(job->x, job->dtype, &b, first);
+        if (job->given)
+            kernels->widen(mc_float_at(job->given, MC_FLOAT32, first), MC_FLOAT32, s.count, scales);
+        else
+            measure(kernels, &s, scales);
+        if (job->rule != MC_RULE_GIVEN)
+            kernels->choose_scales(job, first, s.count, scales);
+        if (job->seen_amax)
+            cast_and_measure(kernels, job, s.top, scales);
+        else
+            cast(kernels, job, &s, scales);
+        first += s.count;
+    }
+}
+
+static void read_row(const mc_kernels *kernels, const mc_operand *q, int64_t row, int64_t col,
+                     int64_t cols, void *to, mc_dtype dtype) {
+    enum { HELD = 512 };
+    float scales[HELD];
+    const mc_blocks *b = &q->blocks;
+    for (int64_t done = 0; done < cols;) {
+        int64_t at = col + done, inside = at % b->block_cols;
+        mc_run run = {mc_float_at(q->data, q->dtype, row * b->cols + at), q->dtype, cols - done,
+                      cols - done};
+        if (q->scaling == MC_UNSCALED) {
+            scales[0] = 1;
+        } else {
+            /* A run starts a block, so the rest of a block that has begun is a run of its own. */
+            int64_t blocks = inside ? 1 : mc_least(HELD, mc_blocks_in(run.count, b->block_cols));
+            int64_t first = row / b->block_rows * b->grid_cols + at / b->block_cols;
+            run.block = b->block_cols - inside;
+            run.count = mc_least(run.count, blocks * run.block);
+            kernels->widen(mc_float_at(q->scales, q->scale_dtype, first), q->scale_dtype, blocks,
+                           scales);
+        }
+        kernels->dequantize(run, scales, q->scaling == MC_SCALE, mc_float_slot(to, dtype, done),
+                            dtype);
+        done += run.count;
+    }
+}
+
+void mc_operand_read(const mc_kernels *kernels, const mc_operand *operand, mc_window window,
+                     void *to, mc_dtype dtype) {
+    for (int64_t i = 0; i < window.rows; i++) {
+        int64_t row = window.row + i, start = row * operand->blocks.cols + window.col;
+        void *line = mc_float_slot(to, dtype, i * window.cols);
+        if (mc_dtype_is_float8(operand->dtype))
+            read_row(kernels, operand, row, window.col, window.cols, line, dtype);
+        else
+            kernels->widen(mc_float_at(operand->data, operand->dtype, start), operand->dtype,
+                           window.cols, line);
+    }
+}
+
+void mc_cpu_dequantize(const mc_kernels *kernels, const mc_dequantize_job *job) {
+    mc_operand q = job->q;
+    q.blocks =
+        q.scaling ? flatten(q.blocks) : mc_blocks_new(1, q.blocks.rows * q.blocks.cols, 0, 0);
+    mc_operand_read(kernels, &q, (mc_window){0, q.blocks.rows, 0, q.blocks.cols}, job->y,
+                    job->dtype);
+}

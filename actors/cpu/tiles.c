@@ -1,0 +1,160 @@
+#include "actors/cpu/tiles.h"
+
+#include <string.h>
+
+enum { SQUARE = 64 }; /* the side of a tile of MC_TILE_ELEMENTS */
+
+typedef struct {
+    int64_t size, steps[MC_TILE_ARRAYS];
+} axis;
+
+static bool continues(const axis *inner, const axis *outer) {
+    for (int a = 0; a < MC_TILE_ARRAYS; a++)
+        if (outer->steps[a] != inner->steps[a] * inner->size)
+            return false;
+    return true;
+}
+
+/* Innermost first, merged where every array allows. There are at least two. */
+static int merge_axes(const mc_tiling *tiling, axis *axes) {
+    int count = 0;
+    for (int d = tiling->ndim - 1; d >= 0; d--) {
+        axis next = {tiling->shape[d], {0}};
+        if (next.size == 1)
+            continue;
+        for (int a = 0; a < tiling->count; a++)
+            next.steps[a] =
+                tiling->arrays[a].strides[d] * (int64_t)mc_dtype_bytes(tiling->arrays[a].dtype);
+        if (count && continues(&axes[count - 1], &next))
+            axes[count - 1].size *= next.size;
+        else
+            axes[count++] = next;
+    }
+    while (count < 2)
+        axes[count++] = (axis){1, {0}};
+    return count;
+}
+
+/* If the first input runs along an outer axis, makes that the second, to be tiled in squares. */
+static bool pair_transposed(axis *axes, int count) {
+    int nearest = 0;
+    for (int d = 1; d < count; d++)
+        if (axes[d].steps[1] && axes[d].steps[1] < axes[nearest].steps[1])
+            nearest = d;
+    if (nearest) {
+        axis second = axes[1];
+        axes[1] = axes[nearest];
+        axes[nearest] = second;
+    }
+    return nearest != 0;
+}
+
+static void place_tiles(const mc_tiling *tiling, const axis *axes, int count, const int64_t *index,
+                        mc_tile *tiles) {
+    for (int a = 0; a < tiling->count; a++) {
+        tiles[a].at = (uint8_t *)tiling->arrays[a].data;
+        for (int d = 0; d < count; d++)
+            tiles[a].at += index[d] * axes[d].steps[a];
+    }
+}
+
+void mc_tiles_visit(const mc_kernels *kernels, const void *job, const mc_tiling *tiling) {
+    axis axes[MC_TENSOR_DIMS];
+    int count = merge_axes(tiling, axes);
+    bool transposed = pair_transposed(axes, count);
+    int64_t most = transposed ? MC_TILE_ELEMENTS : tiling->most;
+    int64_t cols =
+        mc_least(axes[0].size, transposed ? most / mc_least(axes[1].size, SQUARE) : most);
+    int64_t rows = mc_least(axes[1].size, most / cols);
+
+    mc_tile tiles[MC_TILE_ARRAYS];
+    for (int a = 0; a < tiling->count; a++)
+        tiles[a] = (mc_tile){.dtype = tiling->arrays[a].dtype,
+                             .bytes = (int64_t)mc_dtype_bytes(tiling->arrays[a].dtype),
+                             .row_step = axes[1].steps[a],
+                             .col_step = axes[0].steps[a]};
+    int64_t index[MC_TENSOR_DIMS] = {0};
+    for (int d = 0; d < count;) {
+        place_tiles(tiling, axes, count, index, tiles);
+        for (int a = 0; a < tiling->count; a++) {
+            tiles[a].rows = mc_least(rows, axes[1].size - index[1]);
+            tiles[a].cols = mc_least(cols, axes[0].size - index[0]);
+        }
+        tiling->visit(kernels, job, tiles);
+        for (d = 0; d < count; d++) {
+            index[d] += d == 0 ? cols : d == 1 ? rows : 1;
+            if (index[d] < axes[d].size)
+                break;
+            index[d] = 0;
+        }
+    }
+}
+
+static bool has_dense_rows(const mc_tile *tile) {
+    return tile->cols == 1 || tile->col_step == tile->bytes;
+}
+
+bool mc_tile_is_dense(const mc_tile *tile) {
+    return has_dense_rows(tile) && (tile->rows == 1 || tile->row_step == tile->cols * tile->bytes);
+}
+
+static mc_tile dense_like(const mc_tile *tile, const void *at) {
+    mc_tile dense = *tile;
+    dense.at = (uint8_t *)at;
+    dense.row_step = tile->cols * tile->bytes;
+    dense.col_step = tile->bytes;
+    return dense;
+}
+
+static mc_tile flipped(const mc_tile *t) {
+    return (mc_tile){t->at, t->dtype, t->bytes, t->cols, t->rows, t->col_step, t->row_step};
+}
+
+MC_TEMPLATE void move_elements(mc_tile to, mc_tile from, size_t bytes) {
+    for (int64_t row = 0; row < to.rows; row++, to.at += to.row_step, from.at += from.row_step)
+#pragma GCC unroll 4
+        for (int64_t col = 0; col < to.cols; col++)
+            memcpy(to.at + col * to.col_step, from.at + col * from.col_step, bytes);
+}
+
+static void move_rows(mc_tile to, mc_tile from) {
+    if (has_dense_rows(&to) && has_dense_rows(&from) && to.cols > 4) {
+        for (int64_t row = 0; row < to.rows; row++)
+            memcpy(to.at + row * to.row_step, from.at + row * from.row_step,
+                   (size_t)(to.cols * to.bytes));
+    } else if (to.bytes == 1) {
+        move_elements(to, from, 1);
+    } else if (to.bytes == 2) {
+        move_elements(to, from, 2);
+    } else if (to.bytes == 4) {
+        move_elements(to, from, 4);
+    } else {
+        move_elements(to, from, 8);
+    }
+}
+
+void mc_tile_move(const mc_tile *to, const mc_tile *from) {
+    mc_tile columns = flipped(from);
+    if (has_dense_rows(from) || !has_dense_rows(&columns) || mc_tile_is_dense(&columns) ||
+        from->rows == 1 || from->rows * from->cols > MC_TILE_ELEMENTS) {
+        move_rows(*to, *from);
+        return;
+    }
+    /* Columns that lie a power of two apart evict each other, so each is read whole, once. */
+    uint64_t buffer[MC_TILE_ELEMENTS];
+    mc_tile staged = dense_like(&columns, buffer);
+    move_rows(staged, columns);
+    move_rows(*to, flipped(&staged));
+}
+
+const void *mc_tile_gather(const mc_tile *tile, void *buffer) {
+    if (mc_tile_is_dense(tile))
+        return tile->at;
+    mc_tile dense = dense_like(tile, buffer);
+    mc_tile_move(&dense, tile);
+    return buffer;
+}
+
+void mc_tile_scatter(const mc_tile *tile, const void *dense) {
+    move_rows(*tile, dense_like(tile, dense));
+}

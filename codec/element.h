@@ -106,10 +106,15 @@ MC_SCALAR void mc_store_real(void *at, mc_dtype dtype, double x) {
 
 MC_SCALAR void mc_convert_element(void *to, mc_dtype to_dtype, const void *from,
                                   mc_dtype from_dtype) {
-    if (mc_is_integer(to_dtype) && mc_is_integer(from_dtype))
-        mc_store_integer(to, to_dtype, mc_load_integer(from, from_dtype));
-    else
+    if (!mc_is_integer(from_dtype) || to_dtype == MC_FLOAT64) {
         mc_store_real(to, to_dtype, mc_load_real(from, from_dtype));
+        return;
+    }
+    uint64_t bits = mc_load_integer(from, from_dtype);
+    if (mc_is_integer(to_dtype))
+        mc_store_integer(to, to_dtype, bits);
+    else /* not through float64, which would round a long integer twice */
+        mc_store_real(to, to_dtype, mc_is_signed(from_dtype) ? (float)(int64_t)bits : (float)bits);
 }
 
 #endif

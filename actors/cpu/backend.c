@@ -3,6 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 typedef struct {
     mc_backend base;
     const mc_kernels *kernels;
@@ -54,6 +58,13 @@ static mc_status launch(mc_backend *self, const mc_job *job, mc_error *err) {
 }
 
 static const mc_kernels *best_kernels(void) {
+#ifdef __x86_64__
+    /* Not every compiler's __builtin_cpu_supports knows F16C. */
+    unsigned eax, ebx, ecx, edx;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+        __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C)
+        return &mc_avx2_kernels;
+#endif
     return &mc_portable_kernels;
 }
 

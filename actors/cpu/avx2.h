@@ -1,0 +1,83 @@
+/* What the AVX2 kernels share. They leave runs shorter than a vector to the portable kernels, and
+ * end a longer run with a vector that overlaps the one before. */
+#ifndef MC_CPU_AVX2_H
+#define MC_CPU_AVX2_H
+
+#include "actors/cpu/kernels.h"
+#include "codec/float8.h"
+
+#include <immintrin.h>
+
+#define MC_UNROLL _Pragma("GCC unroll 8")
+
+/* Calls a template, with `dtype` as a constant for its first argument. */
+#define MC_WITH_WIDE(dtype, body, ...)                                                             \
+    ((dtype) == MC_FLOAT32    ? body(MC_FLOAT32, __VA_ARGS__)                                      \
+     : (dtype) == MC_BFLOAT16 ? body(MC_BFLOAT16, __VA_ARGS__)                                     \
+                              : body(MC_FLOAT16, __VA_ARGS__))
+#define MC_WITH_FLOAT8(dtype, body, ...)                                                           \
+    ((dtype) == MC_E4M3 ? body(MC_E4M3, __VA_ARGS__) : body(MC_E5M2, __VA_ARGS__))
+
+/* The members of mc_avx2_kernels. */
+void mc_avx2_amax(mc_run x, float *amax);
+void mc_avx2_choose_scales(const mc_quantize_job *job, int64_t first, int64_t count, float *amax);
+void mc_avx2_cast(mc_run x, const float *scales, mc_dtype format, uint8_t *q, int64_t ahead);
+void mc_avx2_map(mc_map_op op, const void *x, const void *y, int64_t count, void *out);
+void mc_avx2_product(const mc_product *product);
+
+/* The elements of a run from `start`, which begins a block. */
+static inline mc_run mc_run_from(mc_run run, int64_t start) {
+    return (mc_run){mc_float_at(run.data, run.dtype, start), run.dtype, run.count - start,
+                    run.block};
+}
+
+/* A prefetch may name any address, but pointer arithmetic may not. */
+MC_TEMPLATE void mc_prefetch(const void *at, int64_t ahead) {
+    __asm__("prefetcht0 (%0,%1)" : : "r"(at), "r"(ahead));
+}
+
+MC_TEMPLATE __m256 mc_splat_bits(uint32_t bits) {
+    return _mm256_castsi256_ps(_mm256_set1_epi32((int)bits));
+}
+
+MC_TEMPLATE __m256 mc_is_nan(__m256 x) {
+    return _mm256_cmp_ps(x, x, _CMP_UNORD_Q);
+}
+
+MC_TEMPLATE __m256 mc_load8(mc_dtype wide, const void *data, int64_t index) {
+    const void *at = mc_float_at(data, wide, index);
+    if (wide == MC_FLOAT32)
+        return _mm256_loadu_ps(at);
+    __m128i halves = _mm_loadu_si128(at);
+    if (wide == MC_FLOAT16)
+        return _mm256_cvtph_ps(halves);
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
+}
+
+/* A float8 code is read as the float16 with the same fields. That is its value for e5m2, and for
+ * e4m3 its value over 2^8, unless it is NaN. */
+MC_TEMPLATE float mc_half_factor(mc_dtype format) {
+    return format == MC_E4M3 ? 256.0F : 1.0F;
+}
+
+MC_TEMPLATE __m256i mc_load16_as_halves(mc_dtype format, const void *at) {
+    __m256i codes = _mm256_cvtepi8_epi16(_mm_loadu_si128(at));
+    if (format == MC_E5M2)
+        return _mm256_slli_epi16(codes, 8);
+    return _mm256_andnot_si256(_mm256_set1_epi16(0x4000), _mm256_slli_epi16(codes, 7));
+}
+
+MC_TEMPLATE __m256 mc_widen_halves(__m256i halves, int upper) {
+    return _mm256_cvtph_ps(upper ? _mm256_extracti128_si256(halves, 1)
+                                 : _mm256_castsi256_si128(halves));
+}
+
+/* The values of eight E8M0 codes, one in each lane. */
+MC_TEMPLATE __m256 mc_e8m0_values(__m256i codes) {
+    __m256i nan = _mm256_cmpeq_epi32(codes, _mm256_set1_epi32(255));
+    __m256i half = _mm256_set1_epi32(0x00400000);
+    __m256i bits = _mm256_max_epu32(_mm256_slli_epi32(codes, 23), half);
+    return _mm256_castsi256_ps(_mm256_or_si256(bits, _mm256_and_si256(nan, half)));
+}
+
+#endif

@@ -1,2 +1,10 @@
-add_library(mc_codec STATIC arena.c buffer.c dtype.c error.c tensor.c text.c value.c)
+add_library(mc_codec STATIC
+  arena.c buffer.c decode.c dtype.c encode.c error.c message.c piece.c scan.c select.c slice.c
+  tensor.c tensor_map.c text.c value.c)
 target_link_libraries(mc_codec PUBLIC PkgConfig::MSGPACK m)
+
+# Apart, so that the broker core and the CUDA module do not link libzmq.
+add_library(mc_wire STATIC wire.c)
+target_link_libraries(mc_wire PUBLIC mc_codec PkgConfig::ZMQ)
+
+include(files.cmake)

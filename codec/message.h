@@ -30,7 +30,8 @@ size_t mc_msg_bytes(mc_msg *msg);
 /* Decodes frames[0], which must be exactly one value, checking every declared size against the
  * bytes present before it allocates. The result lives as long as `arena`, which takes its own
  * references to the frames. Malformed msgpack is MC_BAD_REQUEST, a malformed tensor
- * MC_BAD_ARGUMENT, and passing a limit above MC_TOO_LARGE.
+ * MC_BAD_ARGUMENT, and passing a limit above MC_TOO_LARGE. Each later frame that is not empty must
+ * be named by a tensor.
  *
  * After a fault inside well-formed msgpack, `out` has nil in its place and holds the rest, so that
  * a reply can still name the request. Otherwise it is nil. */
@@ -38,7 +39,8 @@ mc_status mc_decode(mc_arena *arena, const mc_bytes *frames, size_t count, mc_va
                     mc_error *err);
 
 /* The same for a frame that holds values one after another: decodes the one at *offset, and moves
- * *offset past it. If the msgpack is malformed it moves to the end. */
+ * *offset past it. If the msgpack is malformed it moves to the end. It allows twice the values,
+ * so that whatever mc_decode accepted can be sent on with more around it. */
 mc_status mc_decode_next(mc_arena *arena, const mc_bytes *frames, size_t count, size_t *offset,
                          mc_value *out, mc_error *err);
 
@@ -52,7 +54,7 @@ mc_status mc_decode_next(mc_arena *arena, const mc_bytes *frames, size_t count, 
  * bytes or more. After a failure the caller clears `msg`. */
 mc_status mc_encode(mc_value value, size_t frame_from, mc_msg *msg, mc_error *err);
 
-/* How deeply the value's lists and maps nest once encoded; a tensor takes up to three levels. */
-int mc_value_depth(mc_value value);
+/* The least that the value takes on the wire: its text and data, and a byte for each part. */
+size_t mc_value_bytes(mc_value value);
 
 #endif

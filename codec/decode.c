@@ -1,0 +1,137 @@
+#include "codec/message.h"
+#include "codec/scan.h"
+#include "codec/tensor_map.h"
+#include "codec/text.h"
+
+#include <msgpack.h>
+
+/* Decoding goes on past a fault, and keeps the first. */
+typedef struct {
+    mc_arena *arena;
+    mc_frame_set frames;
+    mc_status status;
+    mc_error *err;
+} decoder;
+
+static mc_value convert(decoder *d, const msgpack_object *from);
+
+static mc_value terminated(decoder *d, mc_kind kind, const char *bytes, uint32_t size) {
+    const char *copy = mc_arena_text(d->arena, bytes, size);
+    return copy ? (mc_value){.kind = kind, .size = size, .bytes = copy} : mc_nil();
+}
+
+static mc_value convert_str(decoder *d, const msgpack_object_str *from) {
+    if (mc_text_is_utf8(from->ptr, from->size))
+        return terminated(d, MC_STR, from->ptr, from->size);
+    if (!d->status)
+        d->status = mc_fail(d->err, MC_BAD_REQUEST, "a string is not UTF-8; send bytes as bin");
+    return mc_nil();
+}
+
+static mc_value convert_list(decoder *d, const msgpack_object_array *from) {
+    mc_value list = mc_list(d->arena, from->size);
+    for (uint32_t i = 0; i < from->size; i++) {
+        mc_status before = d->status;
+        mc_list_add(&list, convert(d, &from->ptr[i]));
+        if (d->status != before)
+            mc_error_prefix(d->err, "item %u", i);
+    }
+    return list;
+}
+
+static mc_value convert_map(decoder *d, const msgpack_object_map *from) {
+    mc_value map = mc_map(d->arena, from->size);
+    for (uint32_t i = 0; map.kind == MC_MAP && i < from->size; i++) {
+        const msgpack_object *name = &from->ptr[i].key;
+        mc_value key = name->type == MSGPACK_OBJECT_BIN
+                           ? terminated(d, MC_BIN, name->via.bin.ptr, name->via.bin.size)
+                           : convert(d, name);
+        mc_status before = d->status;
+        map.pairs[map.size++] = (mc_pair){key, convert(d, &from->ptr[i].val)};
+        if (d->status != before && (key.kind == MC_STR || key.kind == MC_BIN))
+            mc_error_prefix(d->err, "%.40s", key.bytes);
+    }
+    if (d->status)
+        return map;
+    d->status = mc_tensor_from_map(d->arena, &d->frames, &map, d->err);
+    return d->status ? mc_nil() : map;
+}
+
+static mc_value convert(decoder *d, const msgpack_object *from) {
+    switch (from->type) {
+    case MSGPACK_OBJECT_BOOLEAN:
+        return mc_bool(from->via.boolean);
+    case MSGPACK_OBJECT_POSITIVE_INTEGER:
+        return (mc_value){from->via.u64 > INT64_MAX ? MC_BIG : MC_INT, .big = from->via.u64};
+    case MSGPACK_OBJECT_NEGATIVE_INTEGER:
+        return mc_int(from->via.i64);
+    case MSGPACK_OBJECT_FLOAT32:
+        return (mc_value){MC_SINGLE, .real = from->via.f64};
+    case MSGPACK_OBJECT_FLOAT64:
+        return mc_real(from->via.f64);
+    case MSGPACK_OBJECT_STR:
+        return convert_str(d, &from->via.str);
+    case MSGPACK_OBJECT_BIN:
+        return (mc_value){MC_BIN, from->via.bin.size, .bytes = from->via.bin.ptr};
+    case MSGPACK_OBJECT_EXT: /* on the wire, the type byte is just before the payload */
+        return (mc_value){MC_EXT, from->via.ext.size + 1, .bytes = from->via.ext.ptr - 1};
+    case MSGPACK_OBJECT_ARRAY:
+        return convert_list(d, &from->via.array);
+    case MSGPACK_OBJECT_MAP:
+        return convert_map(d, &from->via.map);
+    default:
+        return mc_nil();
+    }
+}
+
+static mc_status unpack(decoder *d, const uint8_t *data, mc_extent extent, mc_value *out) {
+    for (size_t i = 0; i < d->frames.count; i++)
+        MC_TRY(mc_arena_adopt(d->arena, mc_bytes_ref(d->frames.frames[i]), d->err));
+    msgpack_zone zone;
+    msgpack_object object;
+    if (!msgpack_zone_init(&zone, (extent.values + 1) * sizeof object))
+        return mc_fail_memory(d->err);
+    /* The scan has passed, so only memory can fail. */
+    if (msgpack_unpack((const char *)data, extent.bytes, NULL, &zone, &object) > 0)
+        *out = convert(d, &object);
+    else
+        d->status = mc_fail_memory(d->err);
+    msgpack_zone_destroy(&zone);
+    MC_TRY(mc_arena_check(d->arena, d->err));
+    return d->status;
+}
+
+mc_status mc_decode(mc_arena *arena, const mc_bytes *frames, size_t count, mc_value *out,
+                    mc_error *err) {
+    mc_extent extent;
+    *out = mc_nil();
+    MC_TRY(mc_scan(frames[0].data, frames[0].size, MC_MAX_VALUES, &extent, err));
+    decoder d = {arena, {frames, count, mc_arena_alloc(arena, count, sizeof(bool))}, MC_OK, err};
+    if (!d.frames.named)
+        return mc_fail_memory(err);
+    MC_TRY(unpack(&d, frames[0].data, extent, out));
+    if (extent.bytes < frames[0].size && out->kind != MC_MAP)
+        return mc_fail(err, MC_BAD_REQUEST, "the frame is not a msgpack map%s",
+                       frames[0].data[0] == '{' ? "; it looks like JSON" : "");
+    if (extent.bytes < frames[0].size)
+        return mc_fail(err, MC_BAD_REQUEST, "%zu trailing bytes follow the msgpack map",
+                       frames[0].size - extent.bytes);
+    for (size_t i = 1; i < count; i++)
+        if (frames[i].size && !d.frames.named[i])
+            return mc_fail(err, MC_BAD_REQUEST, "no tensor's data names frame %zu (%zu bytes)", i,
+                           frames[i].size);
+    return MC_OK;
+}
+
+mc_status mc_decode_next(mc_arena *arena, const mc_bytes *frames, size_t count, size_t *offset,
+                         mc_value *out, mc_error *err) {
+    const uint8_t *data = frames[0].data + *offset;
+    size_t left = frames[0].size - *offset;
+    mc_extent extent;
+    *out = mc_nil();
+    *offset = frames[0].size;
+    MC_TRY(mc_scan(data, left, 2 * MC_MAX_VALUES, &extent, err));
+    *offset -= left - extent.bytes;
+    decoder d = {arena, {frames, count, NULL}, MC_OK, err};
+    return unpack(&d, data, extent, out);
+}

@@ -1,0 +1,159 @@
+#include "codec/message.h"
+
+#include <msgpack.h>
+
+/* No msgpack header, or number, is longer. */
+enum { LONGEST_HEAD = 9 };
+
+typedef struct {
+    size_t values, bytes; /* `bytes` leaves out the heads, and data that goes in frames */
+} tally;
+
+static void measure_tensor(const mc_tensor *tensor, size_t frame_from, tally *sum) {
+    sum->values += 6 + (size_t)tensor->ndim;
+    sum->bytes += strlen("dtypeshapedata") + strlen(mc_dtype_name(tensor->dtype));
+    sum->bytes += tensor->data.size < frame_from ? tensor->data.size : 0;
+    if (tensor->scaling) {
+        mc_tensor scales = mc_tensor_scales(tensor);
+        sum->values += 6;
+        sum->bytes += strlen("block") + strlen(mc_scaling_name(tensor->scaling));
+        measure_tensor(&scales, frame_from, sum);
+    }
+}
+
+static void measure(const mc_value *value, size_t frame_from, tally *sum) {
+    sum->values++;
+    if (value->kind == MC_TENSOR) {
+        measure_tensor(value->tensor, frame_from, sum);
+    } else if (value->kind == MC_LIST) {
+        for (uint32_t i = 0; i < value->size; i++)
+            measure(&value->items[i], frame_from, sum);
+    } else if (value->kind == MC_MAP) {
+        for (uint32_t i = 0; i < value->size; i++) {
+            measure(&value->pairs[i].key, frame_from, sum);
+            measure(&value->pairs[i].value, frame_from, sum);
+        }
+    } else {
+        sum->bytes += value->size;
+    }
+}
+
+size_t mc_value_bytes(mc_value value) {
+    tally sum = {0};
+    measure(&value, MC_FRAMES_NEVER, &sum);
+    return sum.values + sum.bytes;
+}
+
+typedef struct {
+    uint8_t *at;
+    mc_msg *msg;
+    uint32_t first; /* where in `msg` frame 0 is */
+    size_t frame_from;
+    mc_status status;
+    mc_error *err;
+} encoder;
+
+/* Never short of room: the frame was measured first. */
+static int append(void *context, const char *bytes, size_t size) {
+    encoder *e = context;
+    if (size)
+        memcpy(e->at, bytes, size);
+    e->at += size;
+    return 0;
+}
+
+static void pack(encoder *e, const mc_value *value);
+
+static void pack_tensor(encoder *e, const mc_tensor *tensor) {
+    mc_value shape[MC_TENSOR_DIMS];
+    mc_value block[] = {mc_int(tensor->block[0]), mc_int(tensor->block[1])};
+    mc_value data = {MC_BIN, (uint32_t)tensor->data.size, .bytes = (const char *)tensor->data.data};
+    mc_tensor scales = mc_tensor_scales(tensor);
+    for (int32_t i = 0; i < tensor->ndim; i++)
+        shape[i] = mc_int(tensor->shape[i]);
+    if (tensor->data.size >= e->frame_from) {
+        data = mc_int(e->msg->count - e->first);
+        if (!e->status)
+            e->status = mc_msg_add(e->msg, mc_bytes_ref(tensor->data), e->err);
+    } else if (tensor->data.size > UINT32_MAX) {
+        e->status = mc_fail(e->err, MC_TOO_LARGE, "msgpack cannot hold %s inline; use frames",
+                            mc_tensor_text(tensor).text);
+        return;
+    }
+    mc_pair pairs[] = {
+        mc_entry("dtype", mc_str(mc_dtype_name(tensor->dtype))),
+        mc_entry("shape", (mc_value){MC_LIST, (uint32_t)tensor->ndim, .items = shape}),
+        mc_entry("data", data),
+        mc_entry("block", (mc_value){MC_LIST, 2, .items = block}),
+        mc_entry(mc_scaling_name(tensor->scaling), (mc_value){MC_TENSOR, .tensor = &scales}),
+    };
+    mc_value map = mc_map_over(pairs, tensor->scaling ? 5 : 3);
+    pack(e, &map);
+}
+
+/* Flattened, with a packer of its own, so that the compiler sees which callback msgpack-c calls. */
+__attribute__((flatten)) static void pack_head(encoder *e, const mc_value *value) {
+    msgpack_packer packer = {e, append};
+    switch (value->kind) {
+    case MC_BOOLEAN:
+        value->boolean ? msgpack_pack_true(&packer) : msgpack_pack_false(&packer);
+        break;
+    case MC_INT:
+        msgpack_pack_int64(&packer, value->integer);
+        break;
+    case MC_BIG:
+        msgpack_pack_uint64(&packer, value->big);
+        break;
+    case MC_REAL:
+        msgpack_pack_double(&packer, value->real);
+        break;
+    case MC_SINGLE:
+        msgpack_pack_float(&packer, (float)value->real);
+        break;
+    case MC_STR:
+        msgpack_pack_str_with_body(&packer, value->bytes, value->size);
+        break;
+    case MC_BIN:
+        msgpack_pack_bin_with_body(&packer, value->bytes, value->size);
+        break;
+    case MC_EXT:
+        msgpack_pack_ext_with_body(&packer, value->bytes + 1, value->size - 1,
+                                   (int8_t)value->bytes[0]);
+        break;
+    case MC_LIST:
+        msgpack_pack_array(&packer, value->size);
+        break;
+    case MC_MAP:
+        msgpack_pack_map(&packer, value->size);
+        break;
+    default:
+        msgpack_pack_nil(&packer);
+    }
+}
+
+static void pack(encoder *e, const mc_value *value) {
+    if (value->kind == MC_TENSOR) {
+        pack_tensor(e, value->tensor);
+        return;
+    }
+    pack_head(e, value);
+    for (uint32_t i = 0; value->kind == MC_LIST && i < value->size; i++)
+        pack(e, &value->items[i]);
+    for (uint32_t i = 0; value->kind == MC_MAP && i < value->size; i++) {
+        pack(e, &value->pairs[i].key);
+        pack(e, &value->pairs[i].value);
+    }
+}
+
+mc_status mc_encode(mc_value value, size_t frame_from, mc_msg *msg, mc_error *err) {
+    tally sum = {0};
+    mc_bytes frame;
+    measure(&value, frame_from, &sum);
+    if (!mc_bytes_alloc(sum.values * LONGEST_HEAD + sum.bytes, &frame))
+        return mc_fail_memory(err);
+    encoder e = {frame.data, msg, msg->count, frame_from, MC_OK, err};
+    MC_TRY(mc_msg_add(msg, frame, err));
+    pack(&e, &value);
+    mc_msg_frames(msg)[e.first].size = (size_t)(e.at - frame.data);
+    return e.status;
+}

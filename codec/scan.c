@@ -1,0 +1,75 @@
+#include "codec/scan.h"
+
+/* For the tags C0 to DF: the bytes of the length field, the bytes that follow whatever it says,
+ * and how many values each unit of length stands for (0: it counts bytes). */
+static const struct {
+    uint8_t length, fixed, values;
+} layouts[32] = {
+    [0x04] = {1, 0},    [0x05] = {2, 0},    [0x06] = {4, 0},                  /* bin */
+    [0x07] = {1, 1},    [0x08] = {2, 1},    [0x09] = {4, 1},                  /* ext */
+    [0x0A] = {0, 4},    [0x0B] = {0, 8},                                      /* float */
+    [0x0C] = {0, 1},    [0x0D] = {0, 2},    [0x0E] = {0, 4}, [0x0F] = {0, 8}, /* uint */
+    [0x10] = {0, 1},    [0x11] = {0, 2},    [0x12] = {0, 4}, [0x13] = {0, 8}, /* int */
+    [0x14] = {0, 2},    [0x15] = {0, 3},    [0x16] = {0, 5}, [0x17] = {0, 9}, /* fixext */
+    [0x18] = {0, 17},                                                         /* fixext 16 */
+    [0x19] = {1, 0},    [0x1A] = {2, 0},    [0x1B] = {4, 0},                  /* str */
+    [0x1C] = {2, 0, 1}, [0x1D] = {4, 0, 1},                                   /* array */
+    [0x1E] = {2, 0, 2}, [0x1F] = {4, 0, 2},                                   /* map */
+};
+
+typedef struct {
+    uint64_t bytes; /* the value's own, its tag included */
+    uint64_t children;
+    bool is_container;
+} head;
+
+static head read_head(const uint8_t *at, size_t left) {
+    uint8_t tag = *at;
+    if (tag < 0x80 || tag >= 0xE0)
+        return (head){1};
+    if (tag < 0xA0)
+        return (head){1, (tag & 15U) * (tag < 0x90 ? 2 : 1), true};
+    if (tag < 0xC0)
+        return (head){1 + (tag & 31U)};
+    size_t field = layouts[tag & 31].length;
+    uint64_t length = 0, bytes = 1 + field + layouts[tag & 31].fixed;
+    for (size_t i = 1; i <= field && i < left; i++)
+        length = length << 8 | at[i];
+    if (layouts[tag & 31].values)
+        return (head){bytes, length * layouts[tag & 31].values, true};
+    return (head){bytes + length};
+}
+
+mc_status mc_scan(const uint8_t *data, size_t size, size_t max_values, mc_extent *out,
+                  mc_error *err) {
+    uint64_t owed[MC_MAX_DEPTH + 1], values = 1;
+    size_t at = 0;
+    int depth = 0;
+    owed[0] = 1;
+    if (size == 0)
+        return mc_fail(err, MC_BAD_REQUEST, "the frame is empty; expected msgpack");
+    while (depth >= 0) {
+        if (at < size && data[at] == 0xC1)
+            return mc_fail(err, MC_BAD_REQUEST, "not msgpack: byte %zu is 0xc1", at);
+        head next = at < size ? read_head(data + at, size - at) : (head){1};
+        if (next.bytes + next.children > size - at)
+            return mc_fail(err, MC_BAD_REQUEST,
+                           "truncated msgpack: the value at byte %zu runs past the end, at %zu", at,
+                           size);
+        at += next.bytes;
+        owed[depth]--;
+        if (next.is_container) {
+            if (depth == MC_MAX_DEPTH)
+                return mc_fail(err, MC_TOO_LARGE, "lists and maps nest more than %d deep", depth);
+            if ((values += next.children) > max_values)
+                return mc_fail(err, MC_TOO_LARGE,
+                               "the message holds more than %zu values; send long arrays as bytes",
+                               max_values);
+            owed[++depth] = next.children;
+        }
+        while (depth >= 0 && owed[depth] == 0)
+            depth--;
+    }
+    *out = (mc_extent){at, values};
+    return MC_OK;
+}

@@ -1,0 +1,123 @@
+#include "codec/wire.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <zmq.h>
+
+/* Frames this small are copied into the zmq_msg_t. Every reply is longer, and so keeps its buffer
+ * until it has been sent, which is how the broker meters them. */
+enum { TINY_FRAME = 16 };
+
+/* libzmq reads frames of up to this size into a shared block, which one kept frame would pin. */
+enum { SHARED_FRAME = 8192 };
+
+enum { BATCH_BYTES = 8000, BATCHED_RECORD = 2000 };
+
+typedef struct {
+    mc_buffer buffer;
+    zmq_msg_t part;
+} received;
+
+static void release_received(mc_buffer *buffer) {
+    zmq_msg_close(&((received *)buffer)->part);
+    free(buffer);
+}
+
+static bool take_part(zmq_msg_t *part, mc_bytes *out) {
+    size_t size = zmq_msg_size(part);
+    if (size == 0) {
+        *out = (mc_bytes){.data = (uint8_t *)""};
+        return true;
+    }
+    if (size < SHARED_FRAME)
+        return mc_bytes_copy(zmq_msg_data(part), size, out);
+    received *held = malloc(sizeof *held);
+    if (!held)
+        return false;
+    held->buffer = (mc_buffer){1, release_received};
+    zmq_msg_init(&held->part);
+    zmq_msg_move(&held->part, part);
+    *out = (mc_bytes){&held->buffer, zmq_msg_data(&held->part), size};
+    return true;
+}
+
+bool mc_wire_receive(void *socket, mc_msg *msg) {
+    bool any = false, whole = true, more = true;
+    zmq_msg_t part;
+    zmq_msg_init(&part);
+    while (more) {
+        if (zmq_msg_recv(&part, socket, ZMQ_DONTWAIT) < 0) {
+            if (errno == EINTR)
+                continue;
+            break;
+        }
+        mc_bytes frame;
+        mc_error err;
+        any = true;
+        more = zmq_msg_more(&part);
+        whole = whole && take_part(&part, &frame) && mc_msg_add(msg, frame, &err) == MC_OK;
+    }
+    zmq_msg_close(&part);
+    if (!whole)
+        mc_msg_clear(msg);
+    return any;
+}
+
+static void release_sent(void *data, void *owner) {
+    (void)data;
+    mc_buffer_unref(owner);
+}
+
+static bool send_frame(void *socket, mc_bytes *frame, int flags) {
+    if (frame->size <= TINY_FRAME)
+        return zmq_send(socket, frame->data, frame->size, flags) >= 0;
+    zmq_msg_t part;
+    if (zmq_msg_init_data(&part, frame->data, frame->size, release_sent, frame->owner) != 0)
+        return false;
+    frame->owner = NULL;
+    if (zmq_msg_send(&part, socket, flags) >= 0)
+        return true;
+    zmq_msg_close(&part);
+    return false;
+}
+
+bool mc_wire_send(void *socket, const void *address, size_t address_size, mc_msg *msg) {
+    bool sent =
+        !address_size || zmq_send(socket, address, address_size, ZMQ_DONTWAIT | ZMQ_SNDMORE) >= 0;
+    for (uint32_t i = 0; sent && i < msg->count; i++)
+        sent = send_frame(socket, &mc_msg_frames(msg)[i],
+                          ZMQ_DONTWAIT | (i + 1 < msg->count ? ZMQ_SNDMORE : 0));
+    int cause = errno;
+    mc_msg_clear(msg);
+    errno = cause;
+    return sent;
+}
+
+/* A batch of one is the record's own frame, so a lone request is never copied. */
+bool mc_batch_add(mc_batch *batch, mc_msg *msg) {
+    mc_bytes *record = mc_msg_frames(msg), wider;
+    if (msg->count != 1 || record->size > BATCHED_RECORD ||
+        batch->used + record->size > BATCH_BYTES)
+        return false;
+    if (batch->used == 0) {
+        *batch = (mc_batch){mc_bytes_ref(*record), record->size};
+    } else {
+        if (batch->frame.size != BATCH_BYTES) {
+            if (!mc_bytes_alloc(BATCH_BYTES, &wider))
+                return false;
+            memcpy(wider.data, batch->frame.data, batch->used);
+            mc_bytes_unref(&batch->frame);
+            batch->frame = wider;
+        }
+        memcpy(batch->frame.data + batch->used, record->data, record->size);
+        batch->used += record->size;
+    }
+    mc_msg_clear(msg);
+    return true;
+}
+
+bool mc_batch_send(mc_batch *batch, void *socket, const void *address, size_t address_size) {
+    mc_msg msg = {.count = 1, .few = {{batch->frame.owner, batch->frame.data, batch->used}}};
+    *batch = (mc_batch){0};
+    return msg.few[0].size == 0 || mc_wire_send(socket, address, address_size, &msg);
+}

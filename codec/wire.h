@@ -1,0 +1,28 @@
+/* Messages to and from ZeroMQ frames, on a socket that the caller owns. Nothing here blocks. */
+#ifndef MC_CODEC_WIRE_H
+#define MC_CODEC_WIRE_H
+
+#include "codec/message.h"
+
+/* Appends the frames of the next waiting message, without copying large ones. False if none waits.
+ * If memory runs out the message is dropped, and `msg` is left empty. */
+bool mc_wire_receive(void *socket, mc_msg *msg);
+
+/* Sends the frames by reference and clears `msg`. A ROUTER's `address` goes first, if its size is
+ * not 0. On failure errno says why. */
+bool mc_wire_send(void *socket, const void *address, size_t address_size, mc_msg *msg);
+
+/* Small records for one peer, gathered into one frame. Zeroed, it is empty. */
+typedef struct {
+    mc_bytes frame;
+    size_t used;
+} mc_batch;
+
+/* Copies the message's record in, and clears it. False if it has tensor frames or does not fit:
+ * then send the batch, and after it the message. */
+bool mc_batch_add(mc_batch *batch, mc_msg *msg);
+
+/* Sends and empties the batch, if it holds anything. */
+bool mc_batch_send(mc_batch *batch, void *socket, const void *address, size_t address_size);
+
+#endif

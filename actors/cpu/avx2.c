@@ -31,18 +31,21 @@ MC_TEMPLATE void store16(mc_dtype wide, void *data, int64_t index, const __m256 
     }
 }
 
+/* A code is read as the float16 with the same fields, which for e4m3 is its value over 2^8. */
 MC_TEMPLATE void decode16(mc_dtype format, const void *at, __m256 x[2]) {
-    __m256i halves = mc_load16_as_halves(format, at);
+    __m256i halves = _mm256_cvtepi8_epi16(_mm_loadu_si128(at));
+    halves = _mm256_slli_epi16(halves, format == MC_E4M3 ? 7 : 8);
     if (format == MC_E4M3) {
-        /* Only a NaN's seven bits of ones carry into the top bit of the exponent. */
+        /* The exponent's top bit is a copy of the sign. It is cleared, unless a NaN's seven ones
+         * carry into it. */
         __m256i carried = _mm256_add_epi16(halves, _mm256_set1_epi16(0x0080));
-        halves = _mm256_or_si256(halves, _mm256_and_si256(carried, _mm256_set1_epi16(0x4000)));
+        halves = _mm256_xor_si256(halves, _mm256_and_si256(carried, _mm256_set1_epi16(0x4000)));
     }
-    MC_UNROLL
-    for (int i = 0; i < 2; i++) {
-        x[i] = mc_widen_halves(halves, i);
-        if (format == MC_E4M3)
-            x[i] = _mm256_mul_ps(x[i], _mm256_set1_ps(mc_half_factor(format)));
+    x[0] = _mm256_cvtph_ps(_mm256_castsi256_si128(halves));
+    x[1] = _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1));
+    if (format == MC_E4M3) {
+        x[0] = _mm256_mul_ps(x[0], _mm256_set1_ps(256));
+        x[1] = _mm256_mul_ps(x[1], _mm256_set1_ps(256));
     }
 }
 
@@ -52,6 +55,7 @@ MC_TEMPLATE void dequantize_span(mc_dtype dtype, mc_dtype format, const uint8_t 
     for (int64_t next = 0; next < count; next += 16) {
         int64_t i = mc_least(next, count - 16);
         __m256 x[2];
+        mc_prefetch(q + i, 2048);
         decode16(format, q + i, x);
         MC_UNROLL
         for (int j = 0; j < 2; j++) {
@@ -144,4 +148,4 @@ const mc_kernels mc_avx2_kernels = {.name = "avx2",
                                     .narrow = narrow,
                                     .map = mc_avx2_map,
                                     .product = mc_avx2_product,
-                                    .product_rows = 64};
+                                    .product_rows = MC_AVX2_PRODUCT_ROWS};

@@ -19,7 +19,8 @@
     ((dtype) == MC_E4M3 ? body(MC_E4M3, __VA_ARGS__) : body(MC_E5M2, __VA_ARGS__))
 
 /* The members of mc_avx2_kernels. */
-void mc_avx2_amax(mc_run x, float *amax);
+#define MC_AVX2_PRODUCT_ROWS 64
+void mc_avx2_amax(mc_run x, int64_t rows, int64_t stride, float *amax);
 void mc_avx2_choose_scales(const mc_quantize_job *job, int64_t first, int64_t count, float *amax);
 void mc_avx2_cast(mc_run x, const float *scales, mc_dtype format, uint8_t *q, int64_t ahead);
 void mc_avx2_map(mc_map_op op, const void *x, const void *y, int64_t count, void *out);
@@ -52,24 +53,6 @@ MC_TEMPLATE __m256 mc_load8(mc_dtype wide, const void *data, int64_t index) {
     if (wide == MC_FLOAT16)
         return _mm256_cvtph_ps(halves);
     return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
-}
-
-/* A float8 code is read as the float16 with the same fields. That is its value for e5m2, and for
- * e4m3 its value over 2^8, unless it is NaN. */
-MC_TEMPLATE float mc_half_factor(mc_dtype format) {
-    return format == MC_E4M3 ? 256.0F : 1.0F;
-}
-
-MC_TEMPLATE __m256i mc_load16_as_halves(mc_dtype format, const void *at) {
-    __m256i codes = _mm256_cvtepi8_epi16(_mm_loadu_si128(at));
-    if (format == MC_E5M2)
-        return _mm256_slli_epi16(codes, 8);
-    return _mm256_andnot_si256(_mm256_set1_epi16(0x4000), _mm256_slli_epi16(codes, 7));
-}
-
-MC_TEMPLATE __m256 mc_widen_halves(__m256i halves, int upper) {
-    return _mm256_cvtph_ps(upper ? _mm256_extracti128_si256(halves, 1)
-                                 : _mm256_castsi256_si128(halves));
 }
 
 /* The values of eight E8M0 codes, one in each lane. */

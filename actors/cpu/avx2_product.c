@@ -9,12 +9,52 @@
 
 enum { DOT_ROWS = 4, STEP = 32, AHEAD = 2048 };
 
-/* One row of the weight's window. Its first block has `head` elements left. */
+/* Whole steps of one row of the weight. Its first block has `head` elements left. */
 typedef struct {
     const void *data;
     int64_t count, head, block;
-    const float *scales; /* to multiply by, with mc_half_factor included */
+    const float *scales; /* to multiply by */
 } weight_row;
+
+/* Integer operations decode float8 faster than the processor's float16 conversion. Adding 128 to a
+ * magnitude, or for a subnormal what a table says, gives the exponent and mantissa of a normal
+ * float32, which only have to be shifted into place. Values come out too small by a power of two
+ * and in another order; `prepare_x` makes up for both. NaN and infinity are left to the caller,
+ * who finds them in `largest`. */
+MC_TEMPLATE void decode_step(mc_dtype format, const void *at, __m256 w[4], __m256i *largest) {
+    const int mantissa = format == MC_E4M3 ? 3 : 2;
+    __m128i table = format == MC_E4M3 ? _mm_set_epi64x(0x80, 0x7F7E7D7C79766F00)
+                                      : _mm_set_epi64x(0x80, (int64_t)0x808080807F7E7B00);
+    __m256i codes = _mm256_loadu_si256(at);
+    __m256i magnitudes = _mm256_and_si256(codes, _mm256_set1_epi8(0x7F));
+    __m256i signs = _mm256_srli_epi16(_mm256_xor_si256(codes, magnitudes), 7 - mantissa);
+    *largest = _mm256_max_epu8(*largest, magnitudes);
+    __m256i raise = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(table),
+                                        _mm256_min_epu8(magnitudes, _mm256_set1_epi8(8)));
+    __m256i fields = _mm256_add_epi8(magnitudes, raise);
+    __m256i pairs[2] = {_mm256_unpacklo_epi8(fields, signs), _mm256_unpackhi_epi8(fields, signs)};
+    MC_UNROLL
+    for (int i = 0; i < 2; i++) {
+        __m256i odd = _mm256_andnot_si256(_mm256_set1_epi32(0xFFFF), pairs[i]);
+        w[2 * i] = _mm256_castsi256_ps(_mm256_slli_epi32(pairs[i], 23 - mantissa));
+        w[2 * i + 1] = _mm256_castsi256_ps(_mm256_slli_epi32(odd, 7 - mantissa));
+    }
+}
+
+/* The first `count` columns of x, to match decode_step. A value that this overflows gives a result
+ * that is not finite. */
+static void prepare_x(const mc_product *p, int64_t count, float *to) {
+    __m256 factor = _mm256_set1_ps(p->weight->dtype == MC_E4M3 ? 0x1p104F : 0x1p80F);
+    for (int64_t m = 0; m < p->x_rows; m++)
+        for (int64_t k = 0; k < count; k += STEP)
+            for (int i = 0; i < 2; i++, to += 16) {
+                const float *x = p->x + m * p->window.cols + k + 8 * i;
+                __m256 a = _mm256_mul_ps(_mm256_loadu2_m128(x + 16, x), factor);
+                __m256 b = _mm256_mul_ps(_mm256_loadu2_m128(x + 20, x + 4), factor);
+                _mm256_store_ps(to, _mm256_shuffle_ps(a, b, 0x88));
+                _mm256_store_ps(to + 8, _mm256_shuffle_ps(a, b, 0xDD));
+            }
+}
 
 MC_TEMPLATE float sum_lanes(__m256 v) {
     __m128 sum = _mm_add_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
@@ -22,49 +62,43 @@ MC_TEMPLATE float sum_lanes(__m256 v) {
     return _mm_cvtss_f32(_mm_add_ss(sum, _mm_movehdup_ps(sum)));
 }
 
-/* `largest` is to find an e4m3 NaN, which costs less than to decode one. */
-MC_TEMPLATE void load_step(mc_dtype dtype, const void *at, __m256 scale, __m256 w[4],
-                           __m256i *largest) {
-    mc_prefetch(at, AHEAD);
-    if (dtype == MC_E4M3)
-        *largest = _mm256_max_epu8(
-            *largest, _mm256_and_si256(_mm256_loadu_si256(at), _mm256_set1_epi8(0x7F)));
+MC_TEMPLATE __m256 dot_step(const __m256 w[4], const float *x) {
+    __m256 sum = _mm256_mul_ps(w[0], _mm256_loadu_ps(x));
     MC_UNROLL
-    for (int i = 0; i < 4; i++) {
-        if (mc_dtype_is_float8(dtype)) {
-            __m256i halves = mc_load16_as_halves(dtype, mc_float_at(at, dtype, i / 2 * 16));
-            w[i] = _mm256_mul_ps(mc_widen_halves(halves, i % 2), scale);
-        } else {
-            w[i] = mc_load8(dtype, at, 8 * i);
-        }
-    }
+    for (int i = 1; i < 4; i++)
+        sum = _mm256_fmadd_ps(w[i], _mm256_loadu_ps(x + 8 * i), sum);
+    return sum;
 }
 
-/* Over whole steps. False if a result is not finite, which a scale's factor may have caused. */
+/* False if the weight or a result is not finite. */
 MC_TEMPLATE bool dot_as(mc_dtype dtype, int rows, const float *x, int64_t stride, weight_row w,
                         float *dots) {
-    const int chains = rows <= 2 ? 4 : 2;
-    __m256 sums[DOT_ROWS][4] = {0};
+    __m256 sums[DOT_ROWS] = {0}, values[4];
     __m256i largest = _mm256_setzero_si256();
-    for (int64_t k = 0, end = w.head; k < w.count; end += w.block) {
-        __m256 scale = _mm256_set1_ps(*w.scales++), values[4];
-        for (end = mc_least(end, w.count); k < end; k += STEP) {
-            load_step(dtype, mc_float_at(w.data, dtype, k), scale, values, &largest);
-            MC_UNROLL
-            for (int i = 0; i < 4; i++) {
-                MC_UNROLL
-                for (int m = 0; m < rows; m++)
-                    sums[m][i % chains] =
-                        _mm256_fmadd_ps(values[i], _mm256_loadu_ps(x + m * stride + k + 8 * i),
-                                        sums[m][i % chains]);
-            }
+    for (int64_t k = 0, end = w.head; k < w.count; k += STEP) {
+        if (k == end) {
+            w.scales++;
+            end += w.block;
         }
+        const void *at = mc_float_at(w.data, dtype, k);
+        mc_prefetch(at, AHEAD);
+        if (mc_dtype_is_float8(dtype)) {
+            decode_step(dtype, at, values, &largest);
+        } else {
+            MC_UNROLL
+            for (int i = 0; i < 4; i++)
+                values[i] = mc_load8(dtype, at, 8 * i);
+        }
+        MC_UNROLL
+        for (int m = 0; m < rows; m++)
+            sums[m] = _mm256_fmadd_ps(dot_step(values, x + m * stride + k),
+                                      _mm256_set1_ps(*w.scales), sums[m]);
     }
-    bool finite = !_mm256_movemask_epi8(_mm256_cmpeq_epi8(largest, _mm256_set1_epi8(0x7F)));
+    __m256i limit = _mm256_set1_epi8(dtype == MC_E4M3 ? 0x7E : 0x7B);
+    bool finite = !_mm256_movemask_epi8(_mm256_cmpgt_epi8(largest, limit));
     MC_UNROLL
     for (int m = 0; m < rows; m++) {
-        dots[m] = sum_lanes(_mm256_add_ps(_mm256_add_ps(sums[m][0], sums[m][1]),
-                                          _mm256_add_ps(sums[m][2], sums[m][3])));
+        dots[m] = sum_lanes(sums[m]);
         finite &= isfinite(dots[m]) != 0;
     }
     return finite;
@@ -79,74 +113,62 @@ MC_TEMPLATE bool dot_rows(mc_dtype dtype, int64_t rows, const float *x, int64_t 
 }
 
 static bool dot(const mc_product *p, mc_dtype dtype, const weight_row *w, float *dots) {
-    bool finite = true;
-    int64_t stride = p->window.cols;
+    bool float8 = mc_dtype_is_float8(dtype), finite = true;
+    int64_t stride = float8 ? w->count : p->window.cols;
     for (int64_t m = 0; m < p->x_rows; m += DOT_ROWS) {
-        const float *x = p->x + m * stride;
+        const float *x = (float8 ? p->scratch : p->x) + m * stride;
         int64_t rows = p->x_rows - m;
-        finite &= mc_dtype_is_float8(dtype)
-                      ? MC_WITH_FLOAT8(dtype, dot_rows, rows, x, stride, *w, dots + m)
-                      : MC_WITH_WIDE(dtype, dot_rows, rows, x, stride, *w, dots + m);
+        finite &= float8 ? MC_WITH_FLOAT8(dtype, dot_rows, rows, x, stride, *w, dots + m)
+                         : MC_WITH_WIDE(dtype, dot_rows, rows, x, stride, *w, dots + m);
     }
     return finite;
 }
 
-/* The scales of `count` blocks, as weight_row holds them. False if one cannot be inverted well. */
-static bool read_scales(const mc_operand *weight, int64_t first, int64_t count, float *scales) {
-    scales[0] = 1;
-    if (weight->scaling)
-        mc_avx2_kernels.widen(mc_float_at(weight->scales, weight->scale_dtype, first),
-                              weight->scale_dtype, count, scales);
-    __m256 factor = _mm256_set1_ps(mc_half_factor(weight->dtype)), huge = _mm256_setzero_ps();
-    for (int64_t i = 0; i < count; i += 8) {
-        __m256 scale = _mm256_loadu_ps(scales + i);
-        if (weight->scaling == MC_SCALE)
-            huge = _mm256_or_ps(huge, _mm256_cmp_ps(_mm256_and_ps(scale, mc_splat_bits(MC_F32_ABS)),
-                                                    _mm256_set1_ps(0x1p126F), _CMP_GT_OQ));
-        _mm256_storeu_ps(scales + i, weight->scaling == MC_SCALE ? _mm256_div_ps(factor, scale)
-                                                                 : _mm256_mul_ps(factor, scale));
-    }
-    return !_mm256_movemask_ps(huge);
-}
-
-/* Straight from the weight, which needs one scale for all of each step. */
+/* Straight from the weight, which needs one scale for all of each step. `scales` has room for
+ * whole vectors, and begins with 1 if the weight has none. */
 static bool dot_stored(const mc_product *p, int64_t row, int64_t count, float *scales,
                        float *dots) {
     const mc_operand *weight = p->weight;
     const mc_blocks *b = &weight->blocks;
-    int64_t col = p->window.col, first = 0;
+    int64_t col = p->window.col;
     weight_row w = {mc_float_at(weight->data, weight->dtype, row * b->cols + col), count, count,
                     count, scales};
-    if (weight->scaling)
-        first = row / b->block_rows * b->grid_cols + col / b->block_cols;
-    if (weight->scaling && b->grid_cols > 1) {
-        if (b->block_cols % STEP)
+    if (weight->scaling) {
+        if (b->grid_cols > 1 && b->block_cols % STEP)
             return false;
         w.block = b->block_cols;
         w.head = w.block - col % w.block;
+        int64_t first = row / b->block_rows * b->grid_cols + col / w.block;
+        int64_t blocks = 1 + mc_blocks_in(count - w.head, w.block);
+        mc_avx2_kernels.widen(mc_float_at(weight->scales, weight->scale_dtype, first),
+                              weight->scale_dtype, blocks, scales);
+        for (float *at = scales; weight->scaling == MC_SCALE && at < scales + blocks; at += 8)
+            _mm256_storeu_ps(at, _mm256_div_ps(_mm256_set1_ps(1), _mm256_loadu_ps(at)));
     }
-    int64_t blocks = 1 + mc_blocks_in(count - w.head, w.block);
-    return read_scales(weight, first, blocks, scales) && dot(p, weight->dtype, &w, dots);
+    return dot(p, weight->dtype, &w, dots);
 }
 
+/* What dot_stored cannot do, or does not trust, is done on a row in float32. */
 static void multiply_by_dots(const mc_product *p) {
     static const float one = 1;
-    float scales[MC_PRODUCT_DEPTH / STEP + 8] = {0};
+    float scales[MC_PRODUCT_DEPTH / STEP + 8] = {1};
     mc_window all = p->window;
     int64_t whole = all.cols / STEP * STEP;
+    float *w = p->scratch + p->x_rows * whole;
+    if (mc_dtype_is_float8(p->weight->dtype))
+        prepare_x(p, whole, p->scratch);
     for (int64_t n = 0; n < all.rows; n++) {
         float dots[2 * DOT_ROWS] = {0};
         int64_t row = all.row + n;
         int64_t from = whole && dot_stored(p, row, whole, scales, dots) ? whole : 0;
         if (from < all.cols)
             mc_operand_read(&mc_avx2_kernels, p->weight,
-                            (mc_window){row, 1, all.col + from, all.cols - from}, p->scratch + from,
-                            MC_FLOAT32);
+                            (mc_window){row, 1, all.col + from, all.cols - from}, w + from);
         if (from < whole)
-            dot(p, MC_FLOAT32, &(weight_row){p->scratch, whole, whole, whole, &one}, dots);
+            dot(p, MC_FLOAT32, &(weight_row){w, whole, whole, whole, &one}, dots);
         for (int64_t m = 0; m < p->x_rows; m++) {
             for (int64_t k = whole; k < all.cols; k++)
-                dots[m] += p->x[m * all.cols + k] * p->scratch[k];
+                dots[m] += p->x[m * all.cols + k] * w[k];
             p->y[m * all.rows + n] += dots[m];
         }
     }
@@ -154,7 +176,10 @@ static void multiply_by_dots(const mc_product *p) {
 
 /* ---- More rows: outer products of 16 rows of x with six rows of the weight. ---- */
 
-enum { X_ROWS = 16, W_ROWS = 6, DEPTH = 1024 };
+enum { X_ROWS = 16, W_ROWS = 6, DEPTH = 1024, LINE = 64 };
+
+/* Padded, so that rows do not share sets of the cache. */
+typedef float weight_tile[W_ROWS][DEPTH + 16];
 
 /* In groups of 16 rows, each transposed and padded with zeros. */
 static void pack_x(const mc_product *p, float *packed) {
@@ -165,22 +190,30 @@ static void pack_x(const mc_product *p, float *packed) {
                 *packed++ = m < p->x_rows ? p->x[m * cols + k] : 0;
 }
 
-/* Meanwhile it fetches the weight's next part: `next_step` bytes of each row for each k. */
-static void outer_products(const float *x, const float *w, int64_t depth,
-                           float sums[W_ROWS][X_ROWS]) {
+/* Meanwhile it fetches the weight's next six rows. This tile came from `stored`, with rows `pitch`
+ * bytes apart. */
+static void outer_products(const float *x, weight_tile w, int64_t depth, const void *stored,
+                           mc_dtype dtype, int64_t pitch, float sums[W_ROWS][X_ROWS]) {
     __m256 low[W_ROWS], high[W_ROWS];
     MC_UNROLL
     for (int n = 0; n < W_ROWS; n++) {
         low[n] = _mm256_loadu_ps(sums[n]);
         high[n] = _mm256_loadu_ps(sums[n] + 8);
     }
-    for (int64_t k = 0; k < depth; k++, x += X_ROWS) {
-        __m256 x_low = _mm256_load_ps(x), x_high = _mm256_load_ps(x + 8);
+    for (int64_t k = 0, per_line = LINE / mc_float_bytes(dtype); k < depth;) {
         MC_UNROLL
-        for (int n = 0; n < W_ROWS; n++) {
-            __m256 value = _mm256_set1_ps(w[n * (DEPTH + 16) + k]);
-            low[n] = _mm256_fmadd_ps(x_low, value, low[n]);
-            high[n] = _mm256_fmadd_ps(x_high, value, high[n]);
+        for (int n = W_ROWS; n < 2 * W_ROWS; n++)
+            mc_prefetch(mc_float_at(stored, dtype, k), n * pitch);
+        int64_t end = mc_least(k + per_line, depth);
+#pragma GCC unroll 4
+        for (; k < end; k++, x += X_ROWS) {
+            __m256 x_low = _mm256_load_ps(x), x_high = _mm256_load_ps(x + 8);
+            MC_UNROLL
+            for (int n = 0; n < W_ROWS; n++) {
+                __m256 value = _mm256_set1_ps(w[n][k]);
+                low[n] = _mm256_fmadd_ps(x_low, value, low[n]);
+                high[n] = _mm256_fmadd_ps(x_high, value, high[n]);
+            }
         }
     }
     MC_UNROLL
@@ -190,27 +223,31 @@ static void outer_products(const float *x, const float *w, int64_t depth,
     }
 }
 
-static void multiply_by_tiles(const mc_product *p) {
-    _Alignas(64) float w[W_ROWS][DEPTH + 16] = {0};
+/* Up to six rows of the window, from its row `n`. */
+static void multiply_rows(const mc_product *p, int64_t n, weight_tile w) {
+    const mc_operand *weight = p->weight;
     mc_window all = p->window;
-    pack_x(p, p->scratch);
+    int64_t rows = mc_least(W_ROWS, all.rows - n), cols = weight->blocks.cols;
+    float sums[MC_AVX2_PRODUCT_ROWS / X_ROWS][W_ROWS][X_ROWS] = {0};
     for (int64_t k = 0; k < all.cols; k += DEPTH) {
-        int64_t depth = mc_least(DEPTH, all.cols - k);
-        for (int64_t n = 0; n < all.rows; n += W_ROWS) {
-            int64_t rows = mc_least(W_ROWS, all.rows - n);
-            for (int64_t i = 0; i < rows; i++)
-                mc_operand_read(&mc_avx2_kernels, p->weight,
-                                (mc_window){all.row + n + i, 1, all.col + k, depth}, w[i],
-                                MC_FLOAT32);
-            for (int64_t m = 0; m < p->x_rows; m += X_ROWS) {
-                float sums[W_ROWS][X_ROWS] = {0};
-                outer_products(p->scratch + m * all.cols + k * X_ROWS, w[0], depth, sums);
-                for (int64_t j = 0; j < mc_least(X_ROWS, p->x_rows - m); j++)
-                    for (int64_t i = 0; i < rows; i++)
-                        p->y[(m + j) * all.rows + n + i] += sums[i][j];
-            }
-        }
+        int64_t depth = mc_least(DEPTH, all.cols - k), row = all.row + n, col = all.col + k;
+        for (int64_t i = 0; i < rows; i++)
+            mc_operand_read(&mc_avx2_kernels, weight, (mc_window){row + i, 1, col, depth}, w[i]);
+        for (int64_t m = 0; m < p->x_rows; m += X_ROWS)
+            outer_products(p->scratch + m * all.cols + k * X_ROWS, w, depth,
+                           mc_float_at(weight->data, weight->dtype, row * cols + col),
+                           weight->dtype, cols * mc_float_bytes(weight->dtype), sums[m / X_ROWS]);
     }
+    for (int64_t m = 0; m < p->x_rows; m++)
+        for (int64_t i = 0; i < rows; i++)
+            p->y[m * all.rows + n + i] += sums[m / X_ROWS][i][m % X_ROWS];
+}
+
+static void multiply_by_tiles(const mc_product *p) {
+    _Alignas(LINE) weight_tile w = {0};
+    pack_x(p, p->scratch);
+    for (int64_t n = 0; n < p->window.rows; n += W_ROWS)
+        multiply_rows(p, n, w);
 }
 
 void mc_avx2_product(const mc_product *product) {

@@ -1,6 +1,14 @@
 /* Amax, scales and the cast to float8, in AVX2. */
 #include "actors/cpu/avx2.h"
 
+/* One core reads memory faster in several streams than in one, so long spans are cut in four. */
+enum { STREAMS = 4, LONG_SPAN = 1 << 17 };
+
+/* Streams that are a power of two apart would compete for the same sets of the cache. */
+static int64_t stream_length(int64_t count) {
+    return count < LONG_SPAN ? 0 : (count / STREAMS - 1024) / 1024 * 1024 + 320;
+}
+
 /* ---- Amax. Magnitudes order as their bits, so 16-bit types need not be widened first. ---- */
 
 MC_TEMPLATE __m256i raise_by(mc_dtype dtype, __m256i most, const void *x, int64_t index) {
@@ -27,6 +35,20 @@ MC_TEMPLATE __m256i candidates(mc_dtype dtype, const void *x, int64_t count) {
         return _mm256_max_epu32(most, other);
     most = _mm256_max_epu16(most, other);
     return _mm256_max_epu16(most, _mm256_slli_epi32(most, 16));
+}
+
+/* It runs backwards, which leaves in cache what a cast will read first. */
+MC_TEMPLATE __m256i candidates_in_streams(mc_dtype dtype, const void *x, int64_t count) {
+    const int64_t lanes = 32 / mc_float_bytes(dtype), length = stream_length(count);
+    __m256i most =
+        candidates(dtype, mc_float_at(x, dtype, STREAMS * length), count - STREAMS * length);
+    for (int64_t i = length - 2 * lanes; i >= 0; i -= 2 * lanes) {
+        MC_UNROLL
+        for (int s = 0; s < STREAMS; s++)
+            most = _mm256_max_epu32(
+                most, candidates(dtype, mc_float_at(x, dtype, s * length + i), 2 * lanes));
+    }
+    return most;
 }
 
 /* Lane i is the largest lane of v[i]. */
@@ -59,16 +81,28 @@ MC_TEMPLATE void raise_eight(float *amax, __m256i seen) {
     _mm256_storeu_si256(at, _mm256_max_epu32(_mm256_loadu_si256(at), seen));
 }
 
-/* Each of these returns how many elements it covered. */
-MC_TEMPLATE int64_t amax_of_columns(mc_dtype dtype, mc_run x, float *amax) {
-    int64_t i = 0;
-    for (; i + 8 <= x.count; i += 8) {
-        __m256 magnitude = _mm256_and_ps(mc_load8(dtype, x.data, i), mc_splat_bits(MC_F32_ABS));
-        raise_eight(amax + i, _mm256_castps_si256(magnitude));
+/* Eight columns or more. Rows are taken four at once, and from the last, as streams are. */
+MC_TEMPLATE void amax_of_columns(mc_dtype dtype, mc_run x, int64_t rows, int64_t stride,
+                                 float *amax) {
+    for (int64_t last = rows - 1; last >= 0; last -= STREAMS) {
+        const void *starts[STREAMS];
+        MC_UNROLL
+        for (int s = 0; s < STREAMS; s++)
+            starts[s] = mc_float_at(x.data, dtype, (last - mc_least(s, last)) * stride);
+        for (int64_t next = 0; next < x.count; next += 8) {
+            int64_t i = mc_least(next, x.count - 8);
+            __m256i most = _mm256_setzero_si256();
+            MC_UNROLL
+            for (int s = 0; s < STREAMS; s++)
+                most = _mm256_max_epu32(
+                    most, _mm256_castps_si256(_mm256_and_ps(mc_load8(dtype, starts[s], i),
+                                                            mc_splat_bits(MC_F32_ABS))));
+            raise_eight(amax + i, most);
+        }
     }
-    return i;
 }
 
+/* This and the next return how many elements they covered. */
 MC_TEMPLATE int64_t amax_in_eights(mc_dtype dtype, mc_run x, int64_t block, float *amax) {
     int64_t i = 0;
     for (; i + 8 * block <= x.count; i += 8 * block, amax += 8) {
@@ -86,7 +120,7 @@ MC_TEMPLATE int64_t amax_of_blocks(mc_dtype dtype, mc_run x, float *amax) {
                               : amax_in_eights(dtype, x, x.block, amax);
     for (amax += i / x.block; x.count - i >= 16; amax++) {
         int64_t count = mc_least(x.block, x.count - i);
-        __m256i v = candidates(dtype, mc_float_at(x.data, dtype, i), count);
+        __m256i v = candidates_in_streams(dtype, mc_float_at(x.data, dtype, i), count);
         __m256i most = as_float32(dtype, largest_of_each((__m256i[8]){v, v, v, v, v, v, v, v}));
         *amax = mc_amax_with(*amax, _mm256_cvtss_f32(_mm256_castsi256_ps(most)));
         i += count;
@@ -94,12 +128,17 @@ MC_TEMPLATE int64_t amax_of_blocks(mc_dtype dtype, mc_run x, float *amax) {
     return i;
 }
 
-void mc_avx2_amax(mc_run x, float *amax) {
-    int64_t done = x.block == 1    ? MC_WITH_WIDE(x.dtype, amax_of_columns, x, amax)
-                   : x.block >= 16 ? MC_WITH_WIDE(x.dtype, amax_of_blocks, x, amax)
-                                   : 0;
-    if (done < x.count)
-        mc_portable_kernels.amax(mc_run_from(x, done), amax + done / x.block);
+void mc_avx2_amax(mc_run x, int64_t rows, int64_t stride, float *amax) {
+    if (x.block == 1 && x.count >= 8) {
+        MC_WITH_WIDE(x.dtype, amax_of_columns, x, rows, stride, amax);
+        return;
+    }
+    for (int64_t i = 0; i < rows; i++) {
+        mc_run row = mc_run_moved(x, i * stride);
+        int64_t done = x.block >= 16 ? MC_WITH_WIDE(x.dtype, amax_of_blocks, row, amax) : 0;
+        if (done < x.count)
+            mc_portable_kernels.amax(mc_run_from(row, done), 1, 0, amax + done / x.block);
+    }
 }
 
 /* ---- Scales: mc_mx_code, mc_scale_for and mc_scale_pow2, eight at a time. ---- */
@@ -236,11 +275,18 @@ MC_TEMPLATE int64_t cast_as(mc_dtype dtype, mc_dtype format, mc_run x, const flo
         return x.count;
     }
     int64_t i = 0;
+    for (; x.block == 32 && x.count - i >= 32; i += 32)
+        cast32(dtype, format, mc_float_at(x.data, dtype, i), scales++, false, q + i, ahead);
     while (x.count - i >= 32) {
-        int64_t count = mc_least(x.block, x.count - i);
+        int64_t end = mc_least(i + x.block, x.count), length = stream_length(end - i);
         float scale = *scales++;
-        cast_span(dtype, format, mc_float_at(x.data, dtype, i), count, &scale, false, q + i, ahead);
-        i += count;
+        for (int64_t step = i; step < i + length; step += 32)
+            for (int64_t at = step; at < i + STREAMS * length; at += length)
+                cast32(dtype, format, mc_float_at(x.data, dtype, at), &scale, false, q + at, ahead);
+        i += STREAMS * length;
+        cast_span(dtype, format, mc_float_at(x.data, dtype, i), end - i, &scale, false, q + i,
+                  ahead);
+        i = end;
     }
     return i;
 }

@@ -17,9 +17,9 @@ mc_status mc_cpu_copy(const mc_kernels *kernels, const mc_copy_job *job, mc_erro
 mc_status mc_cpu_linear(const mc_kernels *kernels, mc_pool *pool, const mc_linear_job *job,
                         mc_error *err);
 
-/* The values in a window of an operand, scales applied, as a dense matrix of a wide type. That is
- * float32 unless the operand is float8. */
+/* The values in a window of an operand, as a dense matrix. It may multiply by a scale's reciprocal
+ * where dequantize would divide, which is within the error bound of linear. */
 void mc_operand_read(const mc_kernels *kernels, const mc_operand *operand, mc_window window,
-                     void *to, mc_dtype dtype);
+                     float *to);
 
 #endif

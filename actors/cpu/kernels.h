@@ -42,8 +42,9 @@ typedef struct {
 typedef struct {
     const char *name;
 
-    /* Raises amax[i] to the largest magnitude in block i. */
-    void (*amax)(mc_run x, float *amax);
+    /* Raises amax[i] to the largest magnitude in block i of x, and of the further rows like x that
+     * follow it, `stride` elements apart. */
+    void (*amax)(mc_run x, int64_t rows, int64_t stride, float *amax);
 
     /* Replaces amaxes with their scales by the job's rule, and fills that part of job->scales. */
     void (*choose_scales)(const mc_quantize_job *job, int64_t first, int64_t count, float *amax);
@@ -94,6 +95,11 @@ static inline const void *mc_float_at(const void *data, mc_dtype dtype, int64_t 
 
 static inline void *mc_float_slot(void *data, mc_dtype dtype, int64_t index) {
     return (uint8_t *)data + index * mc_float_bytes(dtype);
+}
+
+static inline mc_run mc_run_moved(mc_run run, int64_t elements) {
+    run.data = mc_float_at(run.data, run.dtype, elements);
+    return run;
 }
 
 #endif

@@ -21,14 +21,14 @@ static const float *panel(const plan *p, const mc_operand *operand, mc_window wi
         *stride = (int)cols;
         return mc_float_at(operand->data, MC_FLOAT32, window.row * cols + window.col);
     }
-    mc_operand_read(p->kernels, operand, window, buffer, MC_FLOAT32);
+    mc_operand_read(p->kernels, operand, window, buffer);
     *stride = (int)window.cols;
     return buffer;
 }
 
 static void accumulate(const plan *p, mc_window x, mc_window weight) {
     if (!p->blas) {
-        mc_operand_read(p->kernels, &p->job->x, x, p->x, MC_FLOAT32);
+        mc_operand_read(p->kernels, &p->job->x, x, p->x);
         p->kernels->product(&(mc_product){p->x, x.rows, &p->job->weight, weight, p->y, p->scratch});
         return;
     }
@@ -65,11 +65,12 @@ static int64_t whole_lines(int64_t floats) {
 
 mc_status mc_cpu_linear(const mc_kernels *kernels, mc_pool *pool, const mc_linear_job *job,
                         mc_error *err) {
-    enum { PANEL_ROWS = 1024, BLAS_DEPTH = 512 };
+    enum { PANEL_ROWS = 1024, BLAS_DEPTH = 1024, FEW_ROWS_WIDTH = 4096 };
     int64_t height = job->x.blocks.rows, width = job->weight.blocks.rows;
-    plan p = {kernels, job, .m = mc_least(height, PANEL_ROWS), .n = mc_least(width, PANEL_ROWS)};
+    plan p = {kernels, job, .m = mc_least(height, PANEL_ROWS)};
     if (height > kernels->product_rows)
         MC_TRY(mc_blas_load(&p.blas, err));
+    p.n = mc_least(width, p.blas ? PANEL_ROWS : FEW_ROWS_WIDTH);
     p.k = mc_least(job->weight.blocks.cols, p.blas ? BLAS_DEPTH : MC_PRODUCT_DEPTH);
 
     int64_t x_floats = whole_lines(p.m * p.k), y_floats = whole_lines(p.m * p.n);

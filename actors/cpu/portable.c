@@ -59,13 +59,16 @@ MC_TEMPLATE void amax_as(mc_run x, mc_dtype dtype, float *amax) {
     }
 }
 
-static void raise_amax(mc_run x, float *amax) {
-    if (x.dtype == MC_FLOAT32)
-        amax_as(x, MC_FLOAT32, amax);
-    else if (x.dtype == MC_BFLOAT16)
-        amax_as(x, MC_BFLOAT16, amax);
-    else
-        amax_as(x, MC_FLOAT16, amax);
+static void raise_amax(mc_run x, int64_t rows, int64_t stride, float *amax) {
+    for (int64_t i = 0; i < rows; i++) {
+        mc_run row = mc_run_moved(x, i * stride);
+        if (x.dtype == MC_FLOAT32)
+            amax_as(row, MC_FLOAT32, amax);
+        else if (x.dtype == MC_BFLOAT16)
+            amax_as(row, MC_BFLOAT16, amax);
+        else
+            amax_as(row, MC_FLOAT16, amax);
+    }
 }
 
 static void choose_scales(const mc_quantize_job *job, int64_t first, int64_t count, float *amax) {
@@ -149,7 +152,7 @@ static void product(const mc_product *p) {
     mc_window all = p->window;
     for (int64_t n = 0; n < all.rows; n++) {
         mc_window row = {all.row + n, 1, all.col, all.cols};
-        mc_operand_read(&mc_portable_kernels, p->weight, row, p->scratch, MC_FLOAT32);
+        mc_operand_read(&mc_portable_kernels, p->weight, row, p->scratch);
         for (int64_t m = 0; m < p->x_rows; m++)
             p->y[m * all.rows + n] += dot(p->x + m * all.cols, p->scratch, all.cols);
     }

@@ -36,16 +36,9 @@ static strip strip_at(const void *x, mc_dtype dtype, const mc_blocks *b, int64_t
                    .top = {mc_float_at(x, dtype, start), dtype, cols, b->block_cols}};
 }
 
-static mc_run strip_row(const strip *s, int64_t row) {
-    mc_run run = s->top;
-    run.data = mc_float_at(run.data, run.dtype, row * s->stride);
-    return run;
-}
-
 static void measure(const mc_kernels *kernels, const strip *s, float *amax) {
     memset(amax, 0, (size_t)s->count * sizeof *amax);
-    for (int64_t row = 0; row < s->rows; row++)
-        kernels->amax(strip_row(s, row), amax);
+    kernels->amax(s->top, s->rows, s->stride, amax);
 }
 
 void mc_cpu_amax(const mc_kernels *kernels, const mc_amax_job *job) {
@@ -66,8 +59,8 @@ static void cast(const mc_kernels *kernels, const mc_quantize_job *job, const st
     if (job->given || ahead > CACHE_BYTES)
         ahead = STREAM_BYTES;
     for (int64_t row = 0; row < s->rows; row++)
-        kernels->cast(strip_row(s, row), scales, job->format, job->q + s->start + row * s->stride,
-                      ahead);
+        kernels->cast(mc_run_moved(s->top, row * s->stride), scales, job->format,
+                      job->q + s->start + row * s->stride, ahead);
 }
 
 /* Of the only block. */
@@ -78,7 +71,7 @@ static void cast_and_measure(const mc_kernels *kernels, const mc_quantize_job *j
         int64_t count = mc_least(NEAR_ELEMENTS, x.count - i);
         mc_run part = {mc_float_at(x.data, x.dtype, i), x.dtype, count, count};
         kernels->cast(part, scale, job->format, job->q + i, count * mc_float_bytes(x.dtype));
-        kernels->amax(part, job->seen_amax);
+        kernels->amax(part, 1, 0, job->seen_amax);
     }
 }
 
@@ -101,49 +94,63 @@ void mc_cpu_quantize(const mc_kernels *kernels, const mc_quantize_job *job) {
     }
 }
 
-static void read_row(const mc_kernels *kernels, const mc_operand *q, int64_t row, int64_t col,
-                     int64_t cols, void *to, mc_dtype dtype) {
-    enum { HELD = 512 };
+/* Unless one would lose precision. */
+static bool invert(float *scales, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        if (!(scales[i] >= 0x1p-126F && scales[i] <= 0x1p126F))
+            return false;
+    for (int64_t i = 0; i < count; i++)
+        scales[i] = 1 / scales[i];
+    return true;
+}
+
+/* A window of one row. */
+static void read_row(const mc_kernels *kernels, const mc_operand *q, mc_window window, bool exact,
+                     void *to, mc_dtype dtype) {
+    enum { HELD = 512, WORTH_INVERTING = 32 };
     float scales[HELD];
     const mc_blocks *b = &q->blocks;
-    for (int64_t done = 0; done < cols;) {
-        int64_t at = col + done, inside = at % b->block_cols;
-        mc_run run = {mc_float_at(q->data, q->dtype, row * b->cols + at), q->dtype, cols - done,
-                      cols - done};
+    for (int64_t done = 0; done < window.cols;) {
+        int64_t at = window.col + done, inside = at % b->block_cols, left = window.cols - done;
+        mc_run run = {mc_float_at(q->data, q->dtype, window.row * b->cols + at), q->dtype, left,
+                      left};
+        bool divide = q->scaling == MC_SCALE;
         if (q->scaling == MC_UNSCALED) {
             scales[0] = 1;
         } else {
             /* A run starts a block, so the rest of a block that has begun is a run of its own. */
-            int64_t blocks = inside ? 1 : mc_least(HELD, mc_blocks_in(run.count, b->block_cols));
-            int64_t first = row / b->block_rows * b->grid_cols + at / b->block_cols;
+            int64_t blocks = inside ? 1 : mc_least(HELD, mc_blocks_in(left, b->block_cols));
+            int64_t first = window.row / b->block_rows * b->grid_cols + at / b->block_cols;
             run.block = b->block_cols - inside;
-            run.count = mc_least(run.count, blocks * run.block);
+            run.count = mc_least(left, blocks * run.block);
             kernels->widen(mc_float_at(q->scales, q->scale_dtype, first), q->scale_dtype, blocks,
                            scales);
+            if (divide && !exact && run.block >= WORTH_INVERTING)
+                divide = !invert(scales, blocks);
         }
-        kernels->dequantize(run, scales, q->scaling == MC_SCALE, mc_float_slot(to, dtype, done),
-                            dtype);
+        kernels->dequantize(run, scales, divide, mc_float_slot(to, dtype, done), dtype);
         done += run.count;
     }
 }
 
 void mc_operand_read(const mc_kernels *kernels, const mc_operand *operand, mc_window window,
-                     void *to, mc_dtype dtype) {
-    for (int64_t i = 0; i < window.rows; i++) {
-        int64_t row = window.row + i, start = row * operand->blocks.cols + window.col;
-        void *line = mc_float_slot(to, dtype, i * window.cols);
+                     float *to) {
+    for (int64_t row = window.row; row < window.row + window.rows; row++, to += window.cols) {
+        int64_t start = row * operand->blocks.cols + window.col;
         if (mc_dtype_is_float8(operand->dtype))
-            read_row(kernels, operand, row, window.col, window.cols, line, dtype);
+            read_row(kernels, operand, (mc_window){row, 1, window.col, window.cols}, false, to,
+                     MC_FLOAT32);
         else
             kernels->widen(mc_float_at(operand->data, operand->dtype, start), operand->dtype,
-                           window.cols, line);
+                           window.cols, to);
     }
 }
 
 void mc_cpu_dequantize(const mc_kernels *kernels, const mc_dequantize_job *job) {
     mc_operand q = job->q;
-    q.blocks =
-        q.scaling ? flatten(q.blocks) : mc_blocks_new(1, q.blocks.rows * q.blocks.cols, 0, 0);
-    mc_operand_read(kernels, &q, (mc_window){0, q.blocks.rows, 0, q.blocks.cols}, job->y,
-                    job->dtype);
+    mc_blocks *b = &q.blocks;
+    *b = q.scaling ? flatten(*b) : mc_blocks_new(1, b->rows * b->cols, 0, 0);
+    for (int64_t row = 0; row < b->rows; row++)
+        read_row(kernels, &q, (mc_window){row, 1, 0, b->cols}, true,
+                 mc_float_slot(job->y, job->dtype, row * b->cols), job->dtype);
 }

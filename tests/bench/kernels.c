@@ -56,6 +56,8 @@ static double now_ms(void) {
 /* As the tensor actor would: with outputs that are allocated, and then released. */
 static void run_job(mc_job job) {
     size_t size = job.kind == MC_JOB_QUANTIZE ? COUNT : sizeof(float) * COUNT;
+    if (job.kind == MC_JOB_LINEAR)
+        size = sizeof(float) * job.linear.x.blocks.rows * job.linear.weight.blocks.rows;
     mc_bytes out = allocate(size), scales = {0};
     if (job.kind == MC_JOB_QUANTIZE) {
         scales = allocate(4 * job.quantize.blocks.grid_rows * job.quantize.blocks.grid_cols);
@@ -219,7 +221,7 @@ int main(int argc, char **argv) {
     measure_casts();
     measure_elementwise();
     measure_linear(1, SIDE, 0, RECIPES - 1);
-    static const int heights[] = {4, 8, 16, 64, 128};
+    static const int heights[] = {4, 8, 16, 32, 64, 128};
     for (size_t i = 0; i < sizeof heights / sizeof *heights; i++)
         measure_linear(heights[i], SIDE, 2, 2);
     measure_linear(1024, 1024, 2, RECIPES - 1);

@@ -86,7 +86,7 @@ static void random_operands(void **state) {
 static void several_panels(void **state) {
     int backend = backend_of(state);
     static const int64_t shapes[][3] = {{1, 5, 8300},   {7, 3, 4200},  {17, 7, 4200},
-                                        {130, 3, 1100}, {2, 1030, 40}, {20, 1030, 9},
+                                        {130, 3, 1100}, {2, 4100, 40}, {20, 4100, 9},
                                         {130, 1030, 3}, {1030, 5, 9}};
     for (int i = 0; i < 12 * COUNT_OF(shapes); i++) {
         const int64_t *shape = shapes[i % COUNT_OF(shapes)];

@@ -110,6 +110,20 @@ static void random_casts(void **state) {
     }
 }
 
+/* A long block is read in several streams. One value stands out, wherever it is. */
+static void long_blocks(void **state) {
+    int backend = backend_of(state);
+    for (int i = 0; i < 24; i++) {
+        int64_t count = (1 << 17) + random_in(&seed, 0, 9000);
+        mc_dtype dtype = wide_dtypes[i % 3];
+        uint8_t *x = normal_values(dtype, count);
+        int64_t at = i < 3 ? 0 : i < 6 ? count - 1 : random_in(&seed, 0, count - 1);
+        mc_store_real(x + at * mc_dtype_bytes(dtype), dtype, -9);
+        check_quantize(backend, (mc_quantize_job){x, dtype, mc_blocks_new(1, count, 0, 0),
+                                                  PICK(float8_dtypes), MC_RULE_AMAX});
+    }
+}
+
 /* Every 16-bit pattern. As float32, each is a top half with the low bits that decide a tie. */
 static mc_quantize_job every_pattern(mc_dtype dtype, mc_dtype format, int64_t block) {
     static const uint32_t lows[] = {0, 1, 0xFFFF};
@@ -178,11 +192,9 @@ static void every_code_with_every_e8m0(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ON_BOTH(random_casts),
-        ON_BOTH(every_pattern_casts),
-        ON_BOTH(scales_near_powers_of_two),
-        ON_BOTH(random_dequantizes),
-        ON_BOTH(every_code_with_every_e8m0),
+        ON_BOTH(random_casts),        ON_BOTH(long_blocks),
+        ON_BOTH(every_pattern_casts), ON_BOTH(scales_near_powers_of_two),
+        ON_BOTH(random_dequantizes),  ON_BOTH(every_code_with_every_e8m0),
     };
     return cmocka_run_group_tests(tests, open_backends, close_backends);
 }

@@ -21,11 +21,23 @@ MC_SCALAR int mc_integer_bytes(mc_dtype dtype) {
     return dtype == MC_BOOL ? 1 : 1 << ((dtype - MC_INT8) & 3);
 }
 
+/* Copies of a constant size compile to single moves. */
+MC_SCALAR void mc_move_integer(void *to, const void *from, int bytes) {
+    if (bytes == 1)
+        memcpy(to, from, 1);
+    else if (bytes == 2)
+        memcpy(to, from, 2);
+    else if (bytes == 4)
+        memcpy(to, from, 4);
+    else
+        memcpy(to, from, 8);
+}
+
 /* An integer element, sign-extended to 64 bits if its type is signed. */
 MC_SCALAR uint64_t mc_load_integer(const void *at, mc_dtype dtype) {
     uint64_t bits = 0;
     int bytes = mc_integer_bytes(dtype);
-    memcpy(&bits, at, (size_t)bytes);
+    mc_move_integer(&bits, at, bytes);
     if (dtype == MC_BOOL)
         return bits != 0;
     uint64_t sign = mc_is_signed(dtype) ? 1ULL << (8 * bytes - 1) : 0;
@@ -35,7 +47,7 @@ MC_SCALAR uint64_t mc_load_integer(const void *at, mc_dtype dtype) {
 MC_SCALAR void mc_store_integer(void *at, mc_dtype dtype, uint64_t bits) {
     if (dtype == MC_BOOL)
         bits = bits != 0;
-    memcpy(at, &bits, (size_t)mc_integer_bytes(dtype));
+    mc_move_integer(at, &bits, mc_integer_bytes(dtype));
 }
 
 MC_SCALAR double mc_load_real(const void *at, mc_dtype dtype) {

@@ -72,10 +72,17 @@ MC_TEMPLATE __m256 apply(mc_map_op op, __m256 x, __m256 y) {
     }
 }
 
-static void map_vectors(mc_map_op op, const void *x, const void *y, int64_t count, void *out) {
+MC_TEMPLATE void map_as(mc_map_op op, const void *x, const void *y, int64_t count, void *out) {
     for (int64_t i = 0; i < count; i += 8)
         _mm256_storeu_ps(mc_float_slot(out, MC_FLOAT32, i),
                          apply(op, mc_load8(MC_FLOAT32, x, i), mc_load8(MC_FLOAT32, y, i)));
+}
+
+static void map_vectors(mc_map_op op, const void *x, const void *y, int64_t count, void *out) {
+    MC_UNROLL
+    for (mc_map_op each = MC_MAP_ADD; each <= MC_MAP_GELU_TANH; each++)
+        if (op == each)
+            map_as(each, x, y, count, out);
 }
 
 /* The last elements are padded to a vector, so that a result does not depend on its position. */

@@ -85,13 +85,20 @@ static void choose_scales(const mc_quantize_job *job, int64_t first, int64_t cou
     }
 }
 
-static void cast(mc_run x, const float *scales, mc_dtype format, uint8_t *q, int64_t ahead) {
-    (void)ahead;
+MC_TEMPLATE void cast_as(mc_run x, const float *scales, mc_dtype format, uint8_t *restrict q) {
     for (int64_t i = 0; i < x.count;) {
         float scale = *scales++;
         for (int64_t end = mc_least(i + x.block, x.count); i < end; i++)
             q[i] = mc_float8_encode(load(x.data, x.dtype, i) * scale, format);
     }
+}
+
+static void cast(mc_run x, const float *scales, mc_dtype format, uint8_t *q, int64_t ahead) {
+    (void)ahead;
+    if (format == MC_E4M3)
+        cast_as(x, scales, MC_E4M3, q);
+    else
+        cast_as(x, scales, MC_E5M2, q);
 }
 
 static void dequantize(mc_run q, const float *scales, bool divide, void *y, mc_dtype dtype) {

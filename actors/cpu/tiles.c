@@ -117,11 +117,23 @@ MC_TEMPLATE void move_elements(mc_tile to, mc_tile from, size_t bytes) {
             memcpy(to.at + col * to.col_step, from.at + col * from.col_step, bytes);
 }
 
+/* Each row is one element, repeated by doubling. */
+static void fill_rows(mc_tile to, mc_tile from) {
+    int64_t size = to.cols * to.bytes;
+    for (int64_t row = 0; row < to.rows; row++, to.at += to.row_step, from.at += from.row_step) {
+        memcpy(to.at, from.at, (size_t)to.bytes);
+        for (int64_t done = to.bytes; done < size; done *= 2)
+            memcpy(to.at + done, to.at, (size_t)mc_least(done, size - done));
+    }
+}
+
 static void move_rows(mc_tile to, mc_tile from) {
     if (has_dense_rows(&to) && has_dense_rows(&from) && to.cols > 4) {
         for (int64_t row = 0; row < to.rows; row++)
             memcpy(to.at + row * to.row_step, from.at + row * from.row_step,
                    (size_t)(to.cols * to.bytes));
+    } else if (has_dense_rows(&to) && from.col_step == 0 && to.cols > SQUARE) {
+        fill_rows(to, from);
     } else if (to.bytes == 1) {
         move_elements(to, from, 1);
     } else if (to.bytes == 2) {

@@ -118,19 +118,28 @@ static void every_code_as_a_weight(void **state) {
     }
 }
 
-/* Small codes keep the weight finite under a huge scale, whose product with 2^8 would not be. */
-static void extreme_scales(void **state) {
+/* The dot product rescales x and inverts scales. Neither may overflow a result that is finite. */
+static void extreme_magnitudes(void **state) {
     int backend = backend_of(state);
-    static const float scales[] = {0x1p122F, 0x1.8p-122F, NAN, NAN};
+    static const struct {
+        float x, scale;
+        mc_scaling scaling;
+    } cases[] = {{1, 0x1p122F, MC_SCALE_INV},  {1, 0x1.8p-122F, MC_SCALE},
+                 {1e30F, 1e-9F, MC_SCALE_INV}, {1e-20F, 0x1.8p-130F, MC_SCALE},
+                 {1e20F, 3e35F, MC_SCALE},     {INFINITY, 1, MC_SCALE},
+                 {1, NAN, MC_SCALE},           {1, NAN, MC_SCALE_INV}};
     uint8_t codes[64];
+    float x[130 * 64];
     memset(codes, 0x03, sizeof codes);
-    mc_blocks row = mc_blocks_new(1, 64, 0, 0);
-    for (int i = 0; i < COUNT_OF(scales); i++) {
-        mc_linear_job job = {
-            {normal_values(MC_FLOAT32, 64), MC_FLOAT32, row},
-            {codes, MC_E4M3, row, i % 2 ? MC_SCALE : MC_SCALE_INV, MC_FLOAT32, &scales[i]}};
-        check_linear(backend, job);
-    }
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        for (int h = 0; h < COUNT_OF(heights); h++) {
+            for (int j = 0; j < COUNT_OF(x); j++)
+                x[j] = cases[i].x;
+            mc_linear_job job = {{x, MC_FLOAT32, mc_blocks_new(heights[h], 64, 0, 0)},
+                                 {codes, float8_dtypes[h % 2], mc_blocks_new(1, 64, 0, 0),
+                                  cases[i].scaling, MC_FLOAT32, &cases[i].scale}};
+            check_linear(backend, job);
+        }
 }
 
 static int thread_count(void) {
@@ -157,8 +166,11 @@ static void blas_starts_no_threads(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(blas_starts_no_threads), ON_BOTH(random_operands), ON_BOTH(several_panels),
-        ON_BOTH(every_code_as_a_weight),          ON_BOTH(extreme_scales),
+        cmocka_unit_test(blas_starts_no_threads),
+        ON_BOTH(random_operands),
+        ON_BOTH(several_panels),
+        ON_BOTH(every_code_as_a_weight),
+        ON_BOTH(extreme_magnitudes),
     };
     return cmocka_run_group_tests(tests, open_backends, close_backends);
 }

@@ -1,0 +1,73 @@
+# Kernel choice needs no toolkit.
+add_library(mc_cuda_plan STATIC lt_plan.c plan.c simplify.c)
+target_link_libraries(mc_cuda_plan PUBLIC mc_codec)
+
+# The tests' host shim builds these too.
+set(sources check.c gpu.c lt.c memory.c module.c run.c transfer.c
+            cast.cu cast_plain.cu elementwise.cu linear.cu)
+list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+set(MC_CUDA_SOURCES ${sources} PARENT_SCOPE)
+
+set(MESHCAST_CUDA_ARCHS "80;89;90a;100;120" CACHE STRING
+    "Architectures to compile for; those that nvcc does not know are left out")
+
+if(NOT MESHCAST_CUDA)
+  message(STATUS "CUDA module: off")
+  return()
+endif()
+find_package(CUDAToolkit 12 QUIET)
+if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
+  message(STATUS "CUDA module: skipped, as there is no CUDA Toolkit 12 or later")
+  return()
+endif()
+
+# Newer cards compile the PTX themselves. That of sm_89 is the oldest with FP8 conversions.
+execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --list-gpu-code OUTPUT_VARIABLE known)
+set(CMAKE_CUDA_ARCHITECTURES "")
+foreach(arch ${MESHCAST_CUDA_ARCHS})
+  string(REGEX MATCH "^[0-9]+" number ${arch})
+  if(known MATCHES "sm_${number}\n")
+    list(APPEND CMAKE_CUDA_ARCHITECTURES ${arch}-real)
+  endif()
+endforeach()
+if("89" IN_LIST MESHCAST_CUDA_ARCHS OR NOT CMAKE_CUDA_ARCHITECTURES)
+  list(APPEND CMAKE_CUDA_ARCHITECTURES 89-virtual)
+endif()
+message(STATUS "CUDA module: toolkit ${CUDAToolkit_VERSION}, for ${CMAKE_CUDA_ARCHITECTURES}")
+
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+enable_language(CUDA)
+
+add_library(meshcast_cuda MODULE ${sources})
+set_target_properties(meshcast_cuda PROPERTIES
+  CUDA_STANDARD 17
+  CUDA_RUNTIME_LIBRARY Static
+  LINKER_LANGUAGE C
+  BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR} # where dlopen looks for cuBLASLt and NCCL
+  INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR}
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_include_directories(meshcast_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_compile_definitions(meshcast_cuda PRIVATE
+  MC_PTX_HEADER="cuda/ptx.cuh" MC_LT_LIBRARY="libcublasLt.so.${CUDAToolkit_VERSION_MAJOR}")
+target_link_libraries(meshcast_cuda PRIVATE mc_cuda_plan Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(meshcast_cuda PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--as-needed)
+
+# Results are defined to the bit, so no fused multiply-add. Host code in kernel files only launches.
+set(device_flags -fmad=false -Xptxas=--warn-on-spills
+                 -Xcompiler=-fno-exceptions,-fno-threadsafe-statics)
+if(MESHCAST_WERROR)
+  list(APPEND device_flags -Werror=all-warnings)
+endif()
+target_compile_options(meshcast_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${device_flags}>")
+
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+if(NCCL_INCLUDE_DIR)
+  target_sources(meshcast_cuda PRIVATE collective.c)
+  target_include_directories(meshcast_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  target_compile_definitions(meshcast_cuda PRIVATE MC_NCCL_LIBRARY="libnccl.so.2")
+else()
+  message(STATUS "CUDA module: without NCCL, as there is no nccl.h")
+endif()

@@ -1,0 +1,298 @@
+/* At start, each fast kernel runs small jobs whose answers the host works out. */
+#include "codec/element.h"
+#include "cuda/gpu.h"
+
+#include <stdlib.h>
+
+/* A probe's inputs and outputs lie in one struct, which goes to the device and back whole. */
+enum {
+    ROWS = 16,
+    COLS = 256,
+    COUNT = ROWS * COLS,
+    WEIGHT_ROWS = 144,
+    WEIGHTS = WEIGHT_ROWS * COLS
+};
+typedef struct {
+    float x[COUNT], x_scales[COUNT / 32], y[COUNT], y_scales[COUNT / 32];
+    float weight[WEIGHTS], weight_scales[WEIGHTS / 32];
+} sheet;
+
+typedef struct {
+    mc_kernel kernel;
+    mc_job_kind kind;
+    int block_rows, block_cols, weight_block_rows;
+} probe;
+
+static const probe probes[] = {
+    {MC_KERNEL_AMAX_VECTOR, MC_JOB_AMAX, 8, 128},
+    {MC_KERNEL_CAST_WARP, MC_JOB_QUANTIZE, 1, 32},
+    {MC_KERNEL_CAST_CTA, MC_JOB_QUANTIZE, 16, 160},
+    {MC_KERNEL_CAST_VECTOR, MC_JOB_QUANTIZE, 8, 128},
+    {MC_KERNEL_DEQUANTIZE_VECTOR, MC_JOB_DEQUANTIZE, 1, 128},
+    {MC_KERNEL_COPY_VECTOR, MC_JOB_COPY},
+    {MC_KERNEL_CONVERT_VECTOR, MC_JOB_COPY},
+    {MC_KERNEL_MAP_VECTOR, MC_JOB_MAP},
+    {MC_KERNEL_LT_WIDE, MC_JOB_LINEAR},
+    {MC_KERNEL_LT_TENSORWISE, MC_JOB_LINEAR},
+    {MC_KERNEL_LT_ROWWISE, MC_JOB_LINEAR, 1, 0, 1},
+    {MC_KERNEL_LT_SCALE_AFTER, MC_JOB_LINEAR, 1, 0, 1},
+    {MC_KERNEL_LT_BLOCKWISE, MC_JOB_LINEAR, 1, 128, 128},
+    {MC_KERNEL_LT_BLOCKWISE, MC_JOB_LINEAR, 1, 128, 1},
+    {MC_KERNEL_LT_MX, MC_JOB_LINEAR, 1, 32, 1},
+    {MC_KERNEL_LINEAR_THIN, MC_JOB_LINEAR, 1, 128, 128},
+};
+
+/* One run of a probe. */
+typedef struct {
+    const probe *probe;
+    mc_dtype dtype, format;
+    sheet *host;   /* the inputs, and later the answer */
+    sheet *device; /* where the job points */
+} trial;
+
+static void put(void *data, mc_dtype dtype, int64_t i, float value) {
+    mc_store_real((uint8_t *)data + (size_t)i * mc_dtype_bytes(dtype), dtype, value);
+}
+
+static float get(const void *data, mc_dtype dtype, int64_t i) {
+    return (float)mc_load_real((const uint8_t *)data + (size_t)i * mc_dtype_bytes(dtype), dtype);
+}
+
+static int scatter(int64_t i, int range) {
+    uint32_t bits = (uint32_t)i * 0x9E3779B1U;
+    return (int)(((bits ^ bits >> 15) * 0x85EBCA6BU >> 16) % (uint32_t)range);
+}
+
+/* Signed, over enough binades to reach float8's subnormals. */
+static void fill_reals(void *data, mc_dtype dtype) {
+    for (int i = 0; i < COUNT; i++)
+        put(data, dtype, i, (float)(scatter(i, 1999) - 999) / (float)(3 << scatter(i + 1, 20)));
+}
+
+static int64_t block_of(const mc_blocks *blocks, int64_t i) {
+    return i / COLS / blocks->block_rows * blocks->grid_cols + i % COLS / blocks->block_cols;
+}
+
+static mc_blocks blocks_of(const trial *t) {
+    return mc_blocks_new(ROWS, COLS, t->probe->block_rows, t->probe->block_cols);
+}
+
+/* Each of these fills in the inputs and the answer, and returns the job. */
+
+static mc_job pose_amax(const trial *t) {
+    sheet *s = t->host;
+    mc_blocks blocks = blocks_of(t);
+    fill_reals(s->x, t->dtype);
+    for (int i = 0; i < COUNT; i++) {
+        float *amax = &s->y_scales[block_of(&blocks, i)];
+        *amax = mc_amax_with(*amax, get(s->x, t->dtype, i));
+    }
+    return (mc_job){MC_JOB_AMAX, .amax = {t->device->x, t->dtype, blocks, t->device->y_scales}};
+}
+
+static mc_job pose_quantize(const trial *t) {
+    sheet *s = t->host, *d = t->device;
+    mc_blocks blocks = pose_amax(t).amax.blocks;
+    for (int64_t i = 0; i < blocks.grid_rows * blocks.grid_cols; i++)
+        s->y_scales[i] = mc_scale_for(s->y_scales[i], t->format);
+    for (int i = 0; i < COUNT; i++)
+        put(s->y, t->format, i, get(s->x, t->dtype, i) * s->y_scales[block_of(&blocks, i)]);
+    return (mc_job){MC_JOB_QUANTIZE, .quantize = {d->x, t->dtype, blocks, t->format, MC_RULE_AMAX,
+                                                  .q = (uint8_t *)d->y, .scales = d->y_scales}};
+}
+
+static mc_job pose_dequantize(const trial *t) {
+    sheet *s = t->host, *d = t->device;
+    mc_blocks blocks = blocks_of(t);
+    fill_reals(s->x, t->format);
+    for (int i = 0; i < COUNT / 32; i++)
+        s->x_scales[i] = 0.3F + (float)i;
+    for (int i = 0; i < COUNT; i++)
+        put(s->y, t->dtype, i, get(s->x, t->format, i) / s->x_scales[block_of(&blocks, i)]);
+    mc_operand q = {d->x, t->format, blocks, MC_SCALE, MC_FLOAT32, d->x_scales};
+    return (mc_job){MC_JOB_DEQUANTIZE, .dequantize = {q, d->y, t->dtype}};
+}
+
+/* The left half of x. */
+static mc_job pose_copy(const trial *t) {
+    mc_dtype from = t->dtype;
+    if (t->probe->kernel == MC_KERNEL_CONVERT_VECTOR)
+        from = t->dtype == MC_FLOAT32 ? MC_FLOAT16 : MC_FLOAT32;
+    fill_reals(t->host->x, from);
+    for (int i = 0; i < COUNT / 2; i++)
+        put(t->host->y, t->dtype, i, get(t->host->x, from, i + i / (COLS / 2) * (COLS / 2)));
+    return (mc_job){MC_JOB_COPY, .copy = {2,
+                                          {ROWS, COLS / 2},
+                                          t->device->x,
+                                          from,
+                                          {COLS, 1},
+                                          t->device->y,
+                                          t->dtype,
+                                          {COLS / 2, 1}}};
+}
+
+/* x less its first row. */
+static mc_job pose_map(const trial *t) {
+    sheet *s = t->host, *d = t->device;
+    fill_reals(s->x, t->dtype);
+    for (int i = 0; i < COUNT; i++)
+        put(s->y, t->dtype, i, get(s->x, t->dtype, i) - get(s->x, t->dtype, i % COLS));
+    return (mc_job){MC_JOB_MAP, .map = {MC_MAP_SUB,
+                                        2,
+                                        {ROWS, COLS},
+                                        d->x,
+                                        d->x,
+                                        t->dtype,
+                                        t->dtype,
+                                        t->dtype,
+                                        {COLS, 1},
+                                        {0, 1},
+                                        .out = d->y}};
+}
+
+/* Elements are -1, 0 or 1 and scales 1, 2 or 4, so that sums are exact even in FP8 tensor cores. */
+static void fill_operand(const mc_operand *operand, void *data, void *scales, int salt,
+                         float *values) {
+    const mc_blocks *blocks = &operand->blocks;
+    for (int64_t i = 0; i < blocks->rows * COLS; i++) {
+        int64_t block = block_of(blocks, i);
+        int power = operand->scaling ? scatter(block + salt, 3) : 0;
+        if (operand->scale_dtype == MC_E8M0)
+            ((uint8_t *)scales)[block] = (uint8_t)(127 + power);
+        else
+            ((float *)scales)[block] = (float)(1 << power);
+        float element = (float)(scatter(i + salt, 3) - 1);
+        if (operand->dtype == MC_FLOAT32 && salt == 0)
+            element *= 1 + 0x1p-13F; /* lost if the library were to use TF32 */
+        put(data, operand->dtype, i, element);
+        values[i] = element * (float)(1 << power);
+    }
+}
+
+static mc_job pose_linear(const trial *t, float *values) {
+    const probe *p = t->probe;
+    sheet *s = t->host, *d = t->device;
+    bool wide = p->kernel == MC_KERNEL_LT_WIDE;
+    int rows = p->kernel == MC_KERNEL_LINEAR_THIN ? 1 : ROWS;
+    mc_operand x = {d->x,
+                    wide ? t->dtype : t->format,
+                    mc_blocks_new(rows, COLS, p->block_rows, p->block_cols),
+                    wide ? MC_UNSCALED : MC_SCALE_INV,
+                    p->kernel == MC_KERNEL_LT_MX ? MC_E8M0 : MC_FLOAT32,
+                    d->x_scales};
+    mc_operand weight = {d->weight,
+                         wide ? t->dtype : MC_E4M3,
+                         mc_blocks_new(WEIGHT_ROWS, COLS, p->weight_block_rows, p->block_cols),
+                         x.scaling,
+                         x.scale_dtype,
+                         d->weight_scales};
+    fill_operand(&x, s->x, s->x_scales, 0, values);
+    fill_operand(&weight, s->weight, s->weight_scales, COUNT, values + COUNT);
+    for (int i = 0; i < rows * WEIGHT_ROWS; i++) {
+        float sum = 0;
+        for (int k = 0; k < COLS; k++)
+            sum += values[i / WEIGHT_ROWS * COLS + k] * values[COUNT + i % WEIGHT_ROWS * COLS + k];
+        s->y[i] = sum;
+    }
+    return (mc_job){MC_JOB_LINEAR, .linear = {x, weight, NULL, d->y, MC_FLOAT32}};
+}
+
+typedef struct {
+    sheet expected;
+    float values[COUNT + WEIGHTS];
+} workspace;
+
+static mc_job pose(const trial *t, workspace *work) {
+    memset(t->host, 0, sizeof *t->host);
+    switch (t->probe->kind) {
+    case MC_JOB_AMAX:
+        return pose_amax(t);
+    case MC_JOB_QUANTIZE:
+        return pose_quantize(t);
+    case MC_JOB_DEQUANTIZE:
+        return pose_dequantize(t);
+    case MC_JOB_COPY:
+        return pose_copy(t);
+    case MC_JOB_MAP:
+        return pose_map(t);
+    default:
+        return pose_linear(t, work->values);
+    }
+}
+
+/* A sum of zero may have either sign. */
+static bool agree(const trial *t, const sheet *got) {
+    if (t->probe->kind != MC_JOB_LINEAR)
+        return memcmp((const void *)got, (const void *)t->host, sizeof *got) == 0;
+    for (int i = 0; i < COUNT; i++)
+        if (got->y[i] != t->host->y[i])
+            return false;
+    return true;
+}
+
+/* Fills the sheet on the device with the inputs alone, runs the job and fetches the sheet. */
+static mc_status run_trial(mc_gpu *gpu, const trial *t, const mc_job *job, mc_bytes *got,
+                           mc_error *err) {
+    cudaStream_t stream = gpu->queue.stream;
+    size_t outputs = offsetof(sheet, weight) - offsetof(sheet, y);
+    MC_CUDA(cudaMemcpyAsync(t->device, t->host, sizeof(sheet), cudaMemcpyHostToDevice, stream));
+    MC_CUDA(cudaMemsetAsync(t->device->y, 0, outputs, stream));
+    MC_TRY(mc_gpu_run(gpu, t->probe->kernel, job, err));
+    mc_bytes whole = {NULL, (uint8_t *)t->device, sizeof(sheet)};
+    MC_TRY(mc_gpu_download(&gpu->base, whole, got, err));
+    return mc_gpu_finish(gpu, err);
+}
+
+/* Sets `*wrong` if the kernel gives a wrong answer. What a library refuses is no answer. */
+static mc_status try_probe(mc_gpu *gpu, trial t, workspace *work, bool *wrong, mc_error *err) {
+    static const mc_dtype variants[][2] = {
+        {MC_FLOAT32, MC_E4M3}, {MC_BFLOAT16, MC_E5M2}, {MC_FLOAT16, MC_E4M3}};
+    mc_kernel kernel = t.probe->kernel;
+    mc_card only = {gpu->card.sm, gpu->card.sm_count, gpu->card.disabled | ~MC_KERNEL_BIT(kernel)};
+    int count = t.probe->kind == MC_JOB_LINEAR && kernel != MC_KERNEL_LT_WIDE ? 1 : 3;
+    for (int i = 0; i < count && !*wrong; i++) {
+        t.dtype = variants[i][0];
+        t.format = variants[i][1];
+        mc_job posed = pose(&t, work), job = mc_job_simplify(&posed);
+        if (mc_kernel_choose(&job, &only) != kernel)
+            break; /* not for this card */
+        mc_bytes got = {0};
+        mc_status status = run_trial(gpu, &t, &job, &got, err);
+        *wrong = status == MC_OK && !agree(&t, (const sheet *)got.data);
+        mc_bytes_unref(&got);
+        MC_TRY(status == MC_UNSUPPORTED ? mc_gpu_finish(gpu, err) : status);
+    }
+    return MC_OK;
+}
+
+static mc_status try_probes(mc_gpu *gpu, workspace *work, sheet *device, int *failed,
+                            mc_error *err) {
+    for (size_t i = 0; i < sizeof probes / sizeof *probes; i++) {
+        const char *name = mc_kernel_name(probes[i].kernel);
+        trial t = {.probe = &probes[i], .host = &work->expected, .device = device};
+        bool wrong = false;
+        if (try_probe(gpu, t, work, &wrong, err)) {
+            mc_error_prefix(err, "checking %s (MESHCAST_GPU=plain avoids it)", name);
+            return err->code;
+        }
+        if (wrong) {
+            mc_gpu_warn(gpu, "%s gave a WRONG ANSWER and is turned off; please report this", name);
+            gpu->card.disabled |= MC_KERNEL_BIT(probes[i].kernel);
+            ++*failed;
+        }
+    }
+    return MC_OK;
+}
+
+mc_status mc_gpu_check(mc_gpu *gpu, int *failed, mc_error *err) {
+    mc_bytes device;
+    MC_TRY(mc_memory_device(gpu, sizeof(sheet), gpu->queue.stream, &device, err));
+    workspace *work = malloc(sizeof *work);
+    mc_status status = work ? try_probes(gpu, work, (sheet *)device.data, failed, err)
+                            : mc_fail(err, MC_OUT_OF_MEMORY, "no host memory to check the kernels");
+    mc_error ignored;
+    mc_gpu_finish(gpu, &ignored); /* a failed trial may still be reading `work` */
+    free(work);
+    mc_bytes_unref(&device);
+    return status;
+}

@@ -1,0 +1,2 @@
+mc_test(tensor_file SOURCES tensor_file.c LIBS mc_files)
+mc_test(config SOURCES config.c LIBS mc_config)

@@ -1,0 +1,38 @@
+#include "cli/cli.h"
+
+#include "cli/local.h"
+#include "cli/show.h"
+
+static const char help[] =
+    "usage: meshcast check CONFIG\n\n"
+    "Checks a config as `up` does, its steps and this host's devices included, without\n"
+    "binding or starting anything, and prints its endpoints and meshes. A fault gives\n"
+    "FILE:LINE:, the cause, and exit status 2.\n";
+
+static void print_config(const mc_config *config) {
+    for (size_t i = 0; i < config->listen_count; i++)
+        mc_show_line("listen %s", config->listen[i]);
+    if (config->workers_listen)
+        mc_show_line("workers_listen %s", config->workers_listen);
+    if (config->data_dir)
+        mc_show_line("data_dir %s", config->data_dir);
+    for (size_t i = 0; i < config->mesh_count; i++) {
+        const mc_mesh_config *mesh = &config->meshes[i];
+        mc_show_line("mesh %s: %s", mesh->name, mc_slice_text(&mesh->shape).text);
+    }
+    puts("ok");
+}
+
+int mc_check_main(int argc, char **argv) {
+    static const struct option options[] = {{"help", 0, NULL, 'h'}, {0}};
+    mc_cli_option(argc, argv, options, help);
+    if (argc - optind != 1)
+        return mc_cli_usage("check takes one config");
+    mc_config *config;
+    mc_error err;
+    if (mc_local_load(argv[optind], &config, &err))
+        return mc_cli_fail(&err, MC_EXIT_USAGE);
+    print_config(config);
+    mc_config_destroy(&config);
+    return 0;
+}

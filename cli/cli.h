@@ -1,0 +1,38 @@
+/* The program's commands, and what they share. Each takes its own name as argv[0], and returns the
+ * exit status. */
+#ifndef MC_CLI_CLI_H
+#define MC_CLI_CLI_H
+
+#include "meshcast/error.h"
+
+#include <getopt.h>
+#include <stdint.h>
+
+enum { MC_EXIT_FAILED = 1, MC_EXIT_USAGE = 2 };
+
+int mc_up_main(int argc, char **argv);
+int mc_check_main(int argc, char **argv);
+int mc_worker_main(int argc, char **argv);
+int mc_call_main(int argc, char **argv);
+int mc_status_main(int argc, char **argv);
+int mc_describe_main(int argc, char **argv);
+int mc_selftest_main(int argc, char **argv);
+
+/* The next option's value, or -1 after the last. Every table has {"help", 0, NULL, 'h'}. This
+ * exits after printing `help`, and on an option that is unknown or lacks its argument. */
+int mc_cli_option(int argc, char **argv, const struct option *options, const char *help);
+
+/* The current option's argument as an integer in a range. Exits on anything else. */
+int32_t mc_cli_integer(const char *flag, int32_t min, int32_t max);
+
+/* Reports a fault in the command line, and returns MC_EXIT_USAGE. */
+int mc_cli_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Reports the error, and returns `exit_status`. */
+int mc_cli_fail(const mc_error *err, int exit_status);
+
+/* Blocks SIGINT and SIGTERM, and gives a descriptor that is readable once one has arrived. Call it
+ * before any thread starts. */
+mc_status mc_cli_signals(int *fd, mc_error *err);
+
+#endif

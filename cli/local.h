@@ -1,0 +1,20 @@
+/* Configs and brokers of this process, for `up`, `check` and `call --local`. */
+#ifndef MC_CLI_LOCAL_H
+#define MC_CLI_LOCAL_H
+
+#include "broker/broker.h"
+
+/* Loads a config, checking its steps against the op tables and its devices against this host's.
+ * It may fork, so call it before any thread starts; the same holds for the next. */
+mc_status mc_local_load(const char *path, mc_config **out, mc_error *err);
+
+/* One mesh, `main`, of shape gpu=N. With 0 workers: one for each GPU, else up to 4 on the CPU. */
+mc_status mc_local_default(int32_t workers, mc_config **out, mc_error *err);
+
+/* Replaces the config's `listen`. */
+mc_status mc_local_listen(mc_config *config, const char *endpoint, mc_error *err);
+
+/* mc_broker_start, with this program as the workers. */
+mc_status mc_local_start(const mc_config *config, mc_broker **out, mc_error *err);
+
+#endif

@@ -1,0 +1,121 @@
+#include "cli/cli.h"
+
+#include "codec/text.h"
+#include "codec/value.h"
+#include "meshcast/version.h"
+
+#include <czmq.h>
+#include <sys/signalfd.h>
+
+static const struct {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *help;
+} commands[] = {
+    {"up", mc_up_main, "start a broker and its workers"},
+    {"call", mc_call_main, "send one request, and print or save its results"},
+    {"status", mc_status_main, "show a broker's workers, queues and counters"},
+    {"describe", mc_describe_main, "list actors, their ops and arguments"},
+    {"check", mc_check_main, "check a config without starting anything"},
+    {"worker", mc_worker_main, "join a broker as one of its workers"},
+};
+
+static const char *command_name = "";
+
+int mc_cli_usage(const char *format, ...) {
+    char text[800];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    mc_log("%s", text);
+    fprintf(stderr, "See `meshcast %s%s--help`.\n", command_name, *command_name ? " " : "");
+    return MC_EXIT_USAGE;
+}
+
+int mc_cli_fail(const mc_error *err, int exit_status) {
+    fflush(stdout);
+    mc_log("%s", err->text);
+    return exit_status;
+}
+
+int mc_cli_option(int argc, char **argv, const struct option *options, const char *help) {
+    bool has_output = false;
+    for (const struct option *known = options; known->name; known++)
+        has_output |= known->val == 'o';
+    int option = getopt_long(argc, argv, has_output ? ":ho:" : ":h", options, NULL);
+    if (option == 'h') {
+        fputs(help, stdout);
+        exit(0);
+    }
+    if (option == ':')
+        exit(mc_cli_usage("%s needs a value", argv[optind - 1]));
+    if (option == '?' && optopt && strncmp(argv[optind - 1], "--", 2) != 0)
+        exit(mc_cli_usage("unknown option '-%c'", optopt));
+    if (option == '?')
+        exit(mc_cli_usage("unknown option '%s'", argv[optind - 1]));
+    return option;
+}
+
+int32_t mc_cli_integer(const char *flag, int32_t min, int32_t max) {
+    char *end;
+    long long value = strtoll(optarg, &end, 10);
+    if (end == optarg || *end || value < min || value > max)
+        exit(mc_cli_usage("%s takes an integer from %d to %d, not '%s'", flag, min, max, optarg));
+    return (int32_t)value;
+}
+
+mc_status mc_cli_signals(int *fd, mc_error *err) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    *fd = signalfd(-1, &signals, SFD_CLOEXEC);
+    if (*fd < 0)
+        return mc_fail(err, MC_FAILED, "cannot watch for signals: %s", strerror(errno));
+    return MC_OK;
+}
+
+static void print_help(FILE *to) {
+    fputs("meshcast puts a mesh of GPU workers behind one ZeroMQ endpoint.\n\n"
+          "usage: meshcast COMMAND [OPTIONS]\n"
+          "       meshcast --version\n\n",
+          to);
+    for (size_t i = 0; i < MC_COUNT(commands); i++)
+        fprintf(to, "  %-10s %s\n", commands[i].name, commands[i].help);
+    fputs("\nEach command has its own --help. To try it:\n"
+          "  meshcast call --local 4 worker.whoami\n",
+          to);
+}
+
+static int run(int argc, char **argv) {
+    if (argc == 0) {
+        print_help(stderr);
+        return MC_EXIT_USAGE;
+    }
+    for (size_t i = 0; i < MC_COUNT(commands); i++) {
+        if (strcmp(argv[0], commands[i].name) == 0) {
+            command_name = commands[i].name;
+            return commands[i].run(argc, argv);
+        }
+    }
+    if (strcmp(argv[0], "--version") == 0)
+        puts("meshcast " MC_VERSION);
+    else if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0)
+        print_help(stdout);
+    else
+        return mc_cli_usage("unknown command '%s'", argv[0]);
+    return 0;
+}
+
+int main(int argc, char **argv) {
+    zsys_handler_set(NULL);   /* or CZMQ takes over SIGINT and SIGTERM */
+    signal(SIGXFSZ, SIG_IGN); /* a write past `ulimit -f` fails, and cleans up, like any other */
+    int status = run(argc - 1, argv + 1);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        mc_log("cannot write to standard output: %s", strerror(errno));
+        return MC_EXIT_FAILED;
+    }
+    return status;
+}

@@ -1,0 +1,76 @@
+#include "cli/cli.h"
+
+#include "broker/endpoint.h"
+#include "cli/local.h"
+#include "codec/text.h"
+
+#include <stdio.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+static const char help[] =
+    "usage: meshcast up [CONFIG] [OPTIONS]\n\n"
+    "Starts a broker and its workers, and prints `ready ENDPOINT` once all are up.\n"
+    "Without a config it serves one mesh, `main`, of shape gpu=N: a worker for each\n"
+    "GPU, or else up to four on the CPU.\n\n"
+    "  --listen ENDPOINT  where clients connect, in place of the config's `listen`\n"
+    "                     (default " MC_DEFAULT_ENDPOINT "; port * takes a free one)\n"
+    "  --workers N        the size of the mesh, when there is no config\n\n"
+    "SIGINT or SIGTERM stops it once the admitted requests have their replies. A second\n"
+    "signal cancels them.\n";
+
+static mc_status serve(mc_broker *broker, int signals, mc_error *err) {
+    if (mc_broker_workers_endpoint(broker))
+        mc_log("workers join at %s", mc_broker_workers_endpoint(broker));
+    mc_status status = mc_broker_wait_ready(broker, signals, err);
+    if (status == MC_OK) {
+        printf("ready %s\n", mc_broker_endpoint(broker));
+        fflush(stdout);
+    } else if (status != MC_CANCELLED) {
+        return status;
+    }
+    struct signalfd_siginfo first;
+    if (read(signals, &first, sizeof first) == sizeof first)
+        mc_log("draining; a second signal cancels what is pending");
+    mc_broker_drain(broker, signals);
+    return MC_OK;
+}
+
+static mc_status run(const mc_config *config, mc_error *err) {
+    int signals;
+    mc_broker *broker;
+    MC_TRY(mc_cli_signals(&signals, err));
+    MC_TRY(mc_local_start(config, &broker, err));
+    mc_status status = serve(broker, signals, err);
+    mc_broker_destroy(&broker);
+    return status;
+}
+
+int mc_up_main(int argc, char **argv) {
+    static const struct option options[] = {
+        {"listen", 1, NULL, 'l'}, {"workers", 1, NULL, 'w'}, {"help", 0, NULL, 'h'}, {0}};
+    const char *listen = NULL;
+    int32_t workers = 0;
+    for (int option; (option = mc_cli_option(argc, argv, options, help)) != -1;) {
+        if (option == 'l')
+            listen = optarg;
+        else
+            workers = mc_cli_integer("--workers", 1, MC_MAX_WORKERS);
+    }
+    const char *path = argv[optind];
+    if (argc - optind > 1)
+        return mc_cli_usage("up takes one config, and '%s' is a second", argv[optind + 1]);
+    if (path && workers)
+        return mc_cli_usage("--workers is for use without a config; change the mesh's shape");
+
+    mc_config *config = NULL;
+    mc_error err;
+    int status = 0;
+    if ((path ? mc_local_load(path, &config, &err) : mc_local_default(workers, &config, &err)) ||
+        (listen && mc_local_listen(config, listen, &err)))
+        status = mc_cli_fail(&err, MC_EXIT_USAGE);
+    else if (run(config, &err))
+        status = mc_cli_fail(&err, MC_EXIT_FAILED);
+    mc_config_destroy(&config);
+    return status;
+}

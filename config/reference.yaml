@@ -1,0 +1,42 @@
+# Every key of a config. Only `meshes` and a `shape` are required; docs/config.md has the rules.
+# Paths are relative to this file, and a leading ~ is the home folder.
+
+# Where clients connect: one endpoint, or a list. Port * takes a free one.
+listen: tcp://127.0.0.1:5570
+
+# Where `meshcast worker` joins a mesh with `launch: external`.
+# Workers that the broker launches use a private ipc path.
+# workers_listen: tcp://127.0.0.1:5571
+
+# Requests are not authenticated, so an endpoint beyond loopback needs `insecure: true`.
+insecure: false
+
+# The one folder that tensor.save may write in. tensor.load may read it, and these others.
+data_dir: data
+read_dirs: [~/.cache/huggingface]
+
+limits:
+  message_bytes: 2GiB # one request, or one reply's results
+  queue_bytes: 4GiB   # all that the broker holds at once
+  timeout_ms: 60000   # the deadline of a request that names none
+
+# Lists of steps that `worker.run program=NAME` runs on a worker. A step's actor is `tensor`
+# unless it names another, and an omitted `x` is the previous step's result.
+programs:
+  project:
+    - {op: to_float8_dynamic, args: {block: [1, 0]}}
+    - {op: linear, args: {weight: w}}
+    - {op: relu}
+
+# A request that names no mesh goes to the first.
+meshes:
+  main:
+    shape: host=2,gpu=2 # labelled dimensions; ranks are row-major
+    devices: auto       # or cpu, or [cuda:0, cuda:1]; ranks take them in turn
+    launch: process     # or thread (no crash isolation), or external
+    memory_bytes: 1GiB  # each worker's limit on tensors; 0, the default, is none
+    init:               # steps that run at each start of a worker; no collectives
+      - op: put
+        args:
+          x: {dtype: float32, shape: [2, 2], data: [1, 2, -3, 4]}
+          out: w

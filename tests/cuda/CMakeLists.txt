@@ -1,0 +1,25 @@
+add_subdirectory(../shim shim)
+
+add_library(mc_cuda_rig STATIC rig.c)
+target_link_libraries(mc_cuda_rig PUBLIC mc_cpu mc_cuda_plan PkgConfig::CMOCKA ${CMAKE_DL_LIBS})
+
+# Runs test_cuda_PROGRAM on a module. Without a GPU, the real module's runs are skipped.
+function(mc_cuda_test name program module)
+  cmake_parse_arguments(arg "" "ONLY" "ENV" ${ARGN})
+  add_test(NAME ${name} COMMAND test_cuda_${program} $<TARGET_FILE:${module}> ${arg_ONLY})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 ENVIRONMENT "${arg_ENV}")
+endfunction()
+
+foreach(program jobs)
+  add_executable(test_cuda_${program} test_${program}.c)
+  target_link_libraries(test_cuda_${program} PRIVATE mc_cuda_rig)
+  mc_cuda_test(shim_${program} ${program} meshcast_cuda_shim)
+  if(TARGET meshcast_cuda)
+    mc_cuda_test(gpu_${program} ${program} meshcast_cuda)
+  endif()
+endforeach()
+
+foreach(sm 80 89 100)
+  mc_cuda_test(shim_linear_sm${sm} jobs meshcast_cuda_shim ONLY linear ENV MESHCAST_SHIM_SM=${sm})
+endforeach()
+mc_cuda_test(shim_linear_refused jobs meshcast_cuda_shim ONLY linear ENV MESHCAST_SHIM_FAULT=refuse)

@@ -1,0 +1,206 @@
+#include "tests/cuda/rig.h"
+
+#include "codec/element.h"
+
+#include <dlfcn.h>
+#include <math.h>
+
+enum { GUARD = 256, GUARD_BYTE = 0xA5, MOST_BUFFERS = 8 };
+
+typedef struct {
+    mc_bytes host, device; /* guards included */
+    uint8_t *start;
+    mc_dtype dtype;
+    int64_t count;
+    double *tolerance;
+} buffer;
+
+const mc_backend_module *rig_cuda;
+mc_backend *rig_gpu;
+bool rig_on_shim;
+uint64_t rig_seed;
+
+static mc_backend *reference;
+static buffer buffers[MOST_BUFFERS];
+static int used;
+static uint64_t reached;
+
+const mc_backend_module *rig_module(const char *path, int32_t *devices) {
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    const mc_backend_module *module = library ? dlsym(library, MC_MODULE_SYMBOL) : NULL;
+    if (!module) {
+        fprintf(stderr, "%s\n", dlerror());
+        exit(1);
+    }
+    mc_error err;
+    if (module->count(devices, &err) == MC_OK)
+        return module;
+    printf("skipped: no GPU: %s\n", err.text);
+    return NULL;
+}
+
+void rig_open(int argc, char **argv) {
+    int32_t devices;
+    mc_error err;
+    if (argc < 2) {
+        fprintf(stderr, "usage: %s MODULE\n", argv[0]);
+        exit(2);
+    }
+    rig_cuda = rig_module(argv[1], &devices);
+    if (!rig_cuda)
+        exit(SKIP);
+    if (rig_cuda->open(0, &rig_gpu, &err) ||
+        mc_cpu_backend_new(MC_CPU_PORTABLE, &reference, &err)) {
+        fprintf(stderr, "%s\n", err.text);
+        exit(1);
+    }
+    printf("%s: %s\n", rig_gpu->name, rig_gpu->kernels);
+    rig_on_shim = strstr(rig_gpu->kernels, "host shim");
+    rig_seed = random_seed();
+}
+
+static void release_buffers(void) {
+    while (used) {
+        buffer *last = &buffers[--used];
+        mc_bytes_unref(&last->host);
+        mc_bytes_unref(&last->device);
+        free(last->tolerance);
+    }
+}
+
+void rig_close(void) {
+    rig_gpu->destroy(rig_gpu);
+    reference->destroy(reference);
+}
+
+int32_t rig_sm(void) {
+    const char *name = strstr(rig_gpu->kernels, "sm_");
+    return name ? (int32_t)strtol(name + 3, NULL, 10) : 0;
+}
+
+mc_bytes rig_fetch(mc_backend *gpu, mc_bytes device) {
+    mc_error err;
+    mc_bytes host;
+    mc_mark *mark;
+    assert_ok(gpu->download(gpu, device, &host, &err));
+    assert_ok(gpu->mark(gpu, &mark, &err));
+    assert_ok(gpu->wait(gpu, mark, &err));
+    return host;
+}
+
+void *rig_buffer(mc_dtype dtype, int64_t count, int skew) {
+    require(used < MOST_BUFFERS, "too many buffers");
+    buffer *made = &buffers[used++];
+    *made = (buffer){.dtype = dtype, .count = count};
+    size_t bytes = mc_dtype_bytes(dtype);
+    require(mc_bytes_alloc((size_t)(count + skew) * bytes + 2UL * GUARD, &made->host), "no memory");
+    memset(made->host.data, GUARD_BYTE, made->host.size);
+    return made->start = made->host.data + GUARD + (size_t)skew * bytes;
+}
+
+float rig_get(const void *data, mc_dtype dtype, int64_t i) {
+    return (float)mc_load_real((const uint8_t *)data + (size_t)i * mc_dtype_bytes(dtype), dtype);
+}
+
+void *rig_random(mc_dtype dtype, int64_t count, int skew, bool special) {
+    static const float specials[] = {NAN,   -NAN,   INFINITY, -INFINITY, 0,
+                                     -0.0F, 1e-40F, 3e38F,    6e-8F};
+    uint8_t *data = rig_buffer(dtype, count, skew);
+    float size = 1;
+    for (int64_t i = 0; i < count; i++) {
+        if (i % 29 == 0)
+            size = ldexpf(1, (int)random_in(&rig_seed, special ? -20 : -3, special ? 9 : 3));
+        float value =
+            special && ONE_IN(count / 6 + 2) ? PICK(specials) : random_normal(&rig_seed) * size;
+        if (dtype == MC_E8M0)
+            data[i] = (uint8_t)random_in(&rig_seed, special ? 0 : 124, special ? 255 : 128);
+        else
+            mc_store_real(data + (size_t)i * mc_dtype_bytes(dtype), dtype, value);
+    }
+    return data;
+}
+
+static buffer *find(const void *start) {
+    for (int i = 0; i < used; i++)
+        if (buffers[i].start == start)
+            return &buffers[i];
+    return NULL;
+}
+
+double *rig_tolerance(const void *start) {
+    buffer *found = find(start);
+    require(found, "not a buffer");
+    return found->tolerance = calloc((size_t)found->count, sizeof(double));
+}
+
+/* The job, with each word that points at a buffer pointing at its copy on the device. */
+static mc_job move_to_device(const mc_job *job) {
+    mc_error err;
+    for (int i = 0; i < used; i++)
+        assert_ok(rig_gpu->upload(rig_gpu, buffers[i].host, &buffers[i].device, &err));
+    void *words[sizeof *job / sizeof(void *)];
+    memcpy(words, job, sizeof *job);
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        const buffer *found = find(words[i]);
+        if (found)
+            words[i] = found->device.data + (found->start - found->host.data);
+    }
+    mc_job moved;
+    memcpy(&moved, words, sizeof moved);
+    return moved;
+}
+
+/* Any NaN matches any other, but in float8, where a cast gives only 7F. */
+static bool is_close(const buffer *of, int64_t i, const uint8_t *got) {
+    if (of->dtype > MC_BFLOAT16)
+        return false;
+    double want = rig_get(of->start, of->dtype, i), have = rig_get(got, of->dtype, i);
+    double last_place = of->dtype == MC_FLOAT32   ? 0x1p-23
+                        : of->dtype == MC_FLOAT16 ? 0x1p-10
+                                                  : 0x1p-7;
+    double least = of->dtype == MC_FLOAT16 ? 0x1p-24 : 0x1p-120;
+    return (isnan(want) && isnan(have)) ||
+           (of->tolerance &&
+            fabs(want - have) <= of->tolerance[i] + fabs(want) * last_place + least);
+}
+
+static bool agrees(const buffer *of, char *why, size_t size) {
+    mc_bytes got = rig_fetch(rig_gpu, of->device);
+    size_t bytes = mc_dtype_bytes(of->dtype), head = (size_t)(of->start - of->host.data);
+    size_t tail = got.size - GUARD;
+    bool same = memcmp(got.data, of->host.data, head) == 0 &&
+                memcmp(got.data + tail, of->host.data + tail, GUARD) == 0;
+    snprintf(why, size, "a guard byte was overwritten");
+    for (int64_t i = 0; same && i < of->count; i++) {
+        size_t at = (size_t)i * bytes;
+        same = memcmp(got.data + head + at, of->start + at, bytes) == 0 ||
+               is_close(of, i, got.data + head);
+        if (!same)
+            snprintf(why, size, "%s element %lld of %lld is %.9g, not %.9g",
+                     mc_dtype_name(of->dtype), (long long)i, (long long)of->count,
+                     rig_get(got.data + head, of->dtype, i), rig_get(of->start, of->dtype, i));
+    }
+    mc_bytes_unref(&got);
+    return same;
+}
+
+void rig_compare(mc_job job) {
+    mc_error err;
+    mc_job moved = move_to_device(&job);
+    mc_kernel kernel = mc_kernel_explain(&moved, &(mc_card){.sm = rig_sm()}).kernel;
+    reached |= MC_KERNEL_BIT(kernel);
+    assert_ok(rig_gpu->launch(rig_gpu, &moved, &err));
+    assert_ok(reference->launch(reference, &job, &err));
+    char why[160];
+    int i = 0;
+    while (i < used && agrees(&buffers[i], why, sizeof why))
+        i++;
+    bool all = i == used;
+    release_buffers();
+    require(all, "%s, buffer %d: %s", mc_kernel_name(kernel), i, why);
+}
+
+void rig_require_kernels(mc_kernel first, mc_kernel last) {
+    for (mc_kernel kernel = first; kernel <= last; kernel++)
+        require(reached & MC_KERNEL_BIT(kernel), "no job reached %s", mc_kernel_name(kernel));
+}

@@ -1,0 +1,274 @@
+/* Every kind of job on a CUDA module, against the portable CPU kernels.
+ * Usage: test_cuda_jobs MODULE [PATTERN] */
+#include "tests/cuda/rig.h"
+
+#include <math.h>
+
+/* Rows, columns, and a block's. */
+static const int64_t shapes[][4] = {
+    {1, 1, 0, 0},         {7, 13, 0, 0},    {7, 13, 1, 0},        {33, 65, 0, 1},
+    {19, 45, 4, 7},       {5, 96, 1, 32},   {9, 384, 1, 128},     {3, 200, 1, 128},
+    {130, 136, 128, 128}, {20, 1000, 1, 0}, {5, 24, 2, 0},        {1, 72, 1, 16},
+    {9, 4104, 0, 0},      {2, 32776, 1, 0}, {150, 264, 140, 256}, {540, 128, 1, 32}};
+
+static mc_blocks blocks_of(size_t shape) {
+    const int64_t *s = shapes[shape % COUNT_OF(shapes)];
+    return mc_blocks_new(s[0], s[1], s[2], s[3]);
+}
+
+static int64_t count_blocks(mc_blocks blocks) {
+    return blocks.grid_rows * blocks.grid_cols;
+}
+
+/* A GPU has time for many more jobs than the shim. */
+static size_t rounds(size_t on_shim) {
+    return rig_on_shim ? on_shim : 8 * on_shim;
+}
+
+static void *random_scales(int64_t count, bool special) {
+    float *scales = rig_random(MC_FLOAT32, count, ONE_IN(4), special);
+    for (int64_t i = 0; i < count; i++)
+        scales[i] = fabsf(scales[i]) + (special ? 0 : 0.25F);
+    return scales;
+}
+
+static void no_kernel_failed_its_check(void **state) {
+    (void)state;
+    assert_null(strstr(rig_gpu->kernels, "failed"));
+    assert_null(strstr(rig_gpu->kernels, "no cuBLASLt"));
+}
+
+static void amax(void **state) {
+    (void)state;
+    for (size_t i = 0; i < rounds(2 * COUNT_OF(shapes)); i++) {
+        mc_blocks blocks = blocks_of(i);
+        mc_dtype dtype = PICK(wide_dtypes);
+        void *x = rig_random(dtype, blocks.rows * blocks.cols, ONE_IN(6), ONE_IN(2));
+        rig_compare(
+            (mc_job){MC_JOB_AMAX,
+                     .amax = {x, dtype, blocks, rig_buffer(MC_FLOAT32, count_blocks(blocks), 0)}});
+    }
+    rig_require_kernels(MC_KERNEL_AMAX_VECTOR, MC_KERNEL_AMAX_PLAIN);
+}
+
+static void quantize_one(mc_blocks blocks, mc_dtype dtype, mc_scale_rule rule) {
+    int64_t count = blocks.rows * blocks.cols;
+    mc_quantize_job job = {rig_random(dtype, count, ONE_IN(8), ONE_IN(2)), dtype, blocks,
+                           PICK(float8_dtypes), rule};
+    bool mx = rule >= MC_RULE_MX_FLOOR;
+    job.q = rig_buffer(job.format, count, 0);
+    if (rule == MC_RULE_GIVEN || (!mx && ONE_IN(4)))
+        job.given = random_scales(count_blocks(blocks), ONE_IN(2));
+    if (rule != MC_RULE_GIVEN)
+        job.scales = rig_buffer(mx ? MC_E8M0 : MC_FLOAT32, count_blocks(blocks), 0);
+    if (job.given && count_blocks(blocks) == 1)
+        job.seen_amax = rig_buffer(MC_FLOAT32, 1, 0);
+    job.inverse = job.scales && !mx && ONE_IN(2);
+    rig_compare((mc_job){MC_JOB_QUANTIZE, .quantize = job});
+}
+
+static void quantize(void **state) {
+    (void)state;
+    for (size_t i = 0; i < rounds(3 * COUNT_OF(shapes)); i++)
+        quantize_one(blocks_of(i), PICK(wide_dtypes), (mc_scale_rule)(i / COUNT_OF(shapes) % 3));
+    for (size_t i = 0; i < rounds(12); i++)
+        quantize_one(mc_blocks_new(11, 96, 1, 32), wide_dtypes[i % 3],
+                     i % 2 ? MC_RULE_MX_FLOOR : MC_RULE_MX_RCEIL);
+    rig_require_kernels(MC_KERNEL_CAST_WARP, MC_KERNEL_CAST_PLAIN);
+}
+
+static void every_half_is_cast(void **state) {
+    (void)state;
+    for (int i = 0; i < 4; i++) {
+        mc_dtype dtype = wide_dtypes[1 + i / 2], format = float8_dtypes[i % 2];
+        uint16_t *x = rig_buffer(dtype, 65536, 0);
+        for (int bits = 0; bits < 65536; bits++)
+            x[bits] = (uint16_t)bits;
+        float *scale = rig_buffer(MC_FLOAT32, 1, 0);
+        *scale = 1;
+        rig_compare((mc_job){MC_JOB_QUANTIZE, .quantize = {x, dtype, mc_blocks_new(256, 256, 0, 0),
+                                                           format, MC_RULE_GIVEN, scale,
+                                                           .q = rig_buffer(format, 65536, 0)}});
+    }
+}
+
+static mc_operand random_operand(mc_dtype dtype, mc_blocks blocks, bool mx, bool special) {
+    mc_operand made = {rig_random(dtype, blocks.rows * blocks.cols, ONE_IN(8), special), dtype,
+                       blocks};
+    if (!mc_dtype_is_float8(dtype) || (!mx && ONE_IN(8)))
+        return made;
+    made.scaling = mx || ONE_IN(2) ? MC_SCALE_INV : MC_SCALE;
+    made.scale_dtype = mx ? MC_E8M0 : MC_FLOAT32;
+    made.scales = mx ? rig_random(MC_E8M0, count_blocks(blocks), 0, special)
+                     : random_scales(count_blocks(blocks), special);
+    return made;
+}
+
+static void dequantize(void **state) {
+    (void)state;
+    for (size_t i = 0; i < rounds(2 * COUNT_OF(shapes)); i++) {
+        mc_operand q = random_operand(PICK(float8_dtypes), blocks_of(i), ONE_IN(4), ONE_IN(2));
+        int64_t count = q.blocks.rows * q.blocks.cols;
+        for (int64_t code = 0; code < 256 && code < count; code++)
+            ((uint8_t *)q.data)[code] = (uint8_t)code;
+        mc_dtype dtype = PICK(wide_dtypes);
+        rig_compare(
+            (mc_job){MC_JOB_DEQUANTIZE, .dequantize = {q, rig_buffer(dtype, count, 0), dtype}});
+    }
+    rig_require_kernels(MC_KERNEL_DEQUANTIZE_VECTOR, MC_KERNEL_DEQUANTIZE_PLAIN);
+}
+
+static int32_t random_shape(int64_t *shape) {
+    static const int64_t last[] = {1, 5, 16, 32, 48};
+    int32_t ndim = (int32_t)random_in(&rig_seed, 0, 4);
+    for (int32_t i = 0; i < ndim; i++)
+        shape[i] = i == ndim - 1 ? PICK(last) : random_in(&rig_seed, 1, 5);
+    return ndim;
+}
+
+typedef enum { DENSE, GAPS, TRANSPOSED, BROADCAST } layout;
+
+/* Returns the elements that the strides span. */
+static int64_t lay_out(layout how, int32_t ndim, const int64_t *shape, int64_t *strides) {
+    int64_t span = 1;
+    for (int32_t step = 0; step < ndim; step++) {
+        int32_t i = how == TRANSPOSED ? step : ndim - 1 - step;
+        strides[i] = how == BROADCAST && ONE_IN(2) ? 0 : span;
+        span *= strides[i] ? shape[i] * (how == GAPS ? 2 : 1) : 1;
+    }
+    return span;
+}
+
+static layout random_layout(layout last) {
+    return ONE_IN(3) ? DENSE : (layout)random_in(&rig_seed, DENSE, last);
+}
+
+static void copy(void **state) {
+    (void)state;
+    static const mc_dtype all[] = {MC_FLOAT32, MC_FLOAT64, MC_FLOAT16, MC_BFLOAT16, MC_E4M3,
+                                   MC_E5M2,    MC_INT8,    MC_INT16,   MC_INT32,    MC_INT64,
+                                   MC_UINT8,   MC_UINT16,  MC_UINT32,  MC_UINT64,   MC_BOOL};
+    for (size_t i = 0; i < rounds(300); i++) {
+        mc_copy_job job = {.from_dtype = i % 3 ? PICK(all) : PICK(wide_dtypes)};
+        job.to_dtype = i % 3 == 0 ? PICK(wide_dtypes) : i % 3 == 1 ? job.from_dtype : PICK(all);
+        job.ndim = random_shape(job.shape);
+        int64_t from = lay_out(random_layout(BROADCAST), job.ndim, job.shape, job.from_strides);
+        int64_t to = lay_out(random_layout(TRANSPOSED), job.ndim, job.shape, job.to_strides);
+        job.from = rig_random(job.from_dtype, from, ONE_IN(8), true);
+        job.to = rig_buffer(job.to_dtype, to, ONE_IN(8));
+        rig_compare((mc_job){MC_JOB_COPY, .copy = job});
+    }
+    rig_require_kernels(MC_KERNEL_COPY_DENSE, MC_KERNEL_COPY_PLAIN);
+}
+
+static void map(void **state) {
+    (void)state;
+    for (size_t i = 0; i < rounds(160); i++) {
+        mc_map_job job = {(mc_map_op)(i % 8), .x_dtype = PICK(wide_dtypes),
+                          .y_dtype = PICK(wide_dtypes), .out_dtype = PICK(wide_dtypes),
+                          .number = 0.3F};
+        job.ndim = random_shape(job.shape);
+        int64_t count = lay_out(DENSE, job.ndim, job.shape, job.x_strides);
+        int64_t x = lay_out(random_layout(BROADCAST), job.ndim, job.shape, job.x_strides);
+        int64_t y = lay_out(random_layout(BROADCAST), job.ndim, job.shape, job.y_strides);
+        job.x = rig_random(job.x_dtype, x, ONE_IN(8), true);
+        if (job.op < MC_MAP_RELU && !ONE_IN(4))
+            job.y = rig_random(job.y_dtype, y, ONE_IN(8), true);
+        job.out = rig_buffer(job.out_dtype, count, 0);
+        double *tolerance = job.op > MC_MAP_RELU ? rig_tolerance(job.out) : NULL;
+        for (int64_t j = 0; tolerance && j < count; j++)
+            tolerance[j] = 4e-6; /* a few last places at 8; past that, the result is x or 0 */
+        rig_compare((mc_job){MC_JOB_MAP, .map = job});
+    }
+    rig_require_kernels(MC_KERNEL_MAP_VECTOR, MC_KERNEL_MAP_PLAIN);
+}
+
+static double *magnitudes(const mc_operand *of) {
+    const mc_blocks *b = &of->blocks;
+    double *values = calloc((size_t)(b->rows * b->cols), sizeof *values);
+    require(values, "no memory");
+    for (int64_t i = 0; i < b->rows * b->cols; i++) {
+        int64_t block = i / b->cols / b->block_rows * b->grid_cols + i % b->cols / b->block_cols;
+        double scale = of->scaling ? rig_get(of->scales, of->scale_dtype, block) : 1;
+        values[i] =
+            fabsf(rig_get(of->data, of->dtype, i)) * (of->scaling == MC_SCALE ? 1 / scale : scale);
+    }
+    return values;
+}
+
+/* Each side may be (K + 4) / 2^24 of sum |x w| off, and real FP8 tensor cores 2^-9 of it. */
+static void bound_error(const mc_linear_job *job) {
+    int64_t n = job->weight.blocks.rows, k = job->x.blocks.cols;
+    bool cores =
+        !rig_on_shim && mc_dtype_is_float8(job->x.dtype) && mc_dtype_is_float8(job->weight.dtype);
+    double share = (double)(k + 4) * 0x1p-23 + (cores ? 0x1p-9 : 0);
+    double *x = magnitudes(&job->x), *weight = magnitudes(&job->weight);
+    double *tolerance = rig_tolerance(job->y);
+    for (int64_t i = 0; i < job->x.blocks.rows * n; i++)
+        for (int64_t j = 0; j < k; j++)
+            tolerance[i] += share * x[i / n * k + j] * weight[i % n * k + j];
+    free(x);
+    free(weight);
+}
+
+static void linear(void **state) {
+    (void)state;
+    static const int64_t sizes[][3] = {{1, 1, 1},    {3, 37, 264},   {17, 130, 45},
+                                       {8, 48, 256}, {131, 18, 160}, {2, 144, 640}};
+    static const struct {
+        mc_dtype x, weight;
+        int64_t x_rows, weight_rows, cols;
+    } kinds[] = {{MC_FLOAT32, MC_FLOAT32},
+                 {MC_BFLOAT16, MC_BFLOAT16},
+                 {MC_FLOAT16, MC_FLOAT16},
+                 {MC_BFLOAT16, MC_FLOAT32},
+                 {MC_FLOAT32, MC_E4M3, 0, 128, 128},
+                 {MC_E4M3, MC_E4M3},
+                 {MC_E5M2, MC_E5M2},
+                 {MC_E5M2, MC_E4M3, 1, 1},
+                 {MC_E4M3, MC_E5M2, 0, 5},
+                 {MC_E4M3, MC_E4M3, 1, 128, 128},
+                 {MC_E4M3, MC_E4M3, 128, 1, 128},
+                 {MC_E4M3, MC_E4M3, 1, 1, 32},
+                 {MC_E4M3, MC_E4M3, 3, 2, 7}};
+    for (size_t i = 0; i < rounds(COUNT_OF(sizes) * COUNT_OF(kinds)); i++) {
+        const int64_t *size = sizes[i % COUNT_OF(sizes)];
+        size_t k = i / COUNT_OF(sizes) % COUNT_OF(kinds);
+        mc_blocks x = mc_blocks_new(size[0], size[2], kinds[k].x_rows, kinds[k].cols);
+        mc_blocks weight = mc_blocks_new(size[1], size[2], kinds[k].weight_rows, kinds[k].cols);
+        mc_linear_job job = {.dtype = ONE_IN(2) ? MC_FLOAT32 : PICK(wide_dtypes)};
+        job.x = random_operand(kinds[k].x, x, kinds[k].cols == 32, false);
+        job.weight = random_operand(kinds[k].weight, weight, kinds[k].cols == 32, false);
+        job.bias = ONE_IN(3) ? rig_random(MC_FLOAT32, size[1], ONE_IN(2), false) : NULL;
+        job.y = rig_buffer(job.dtype, size[0] * size[1], 0);
+        bound_error(&job);
+        rig_compare((mc_job){MC_JOB_LINEAR, .linear = job});
+    }
+    rig_require_kernels(MC_KERNEL_LINEAR_THIN, MC_KERNEL_LINEAR_PLAIN);
+    int32_t sm = rig_sm();
+    rig_require_kernels(MC_KERNEL_LT_WIDE, sm < 89    ? MC_KERNEL_LT_WIDE
+                                           : sm == 90 ? MC_KERNEL_LT_ROWWISE
+                                                      : MC_KERNEL_LT_TENSORWISE);
+    mc_kernel best = sm >= 100  ? MC_KERNEL_LT_MX
+                     : sm == 90 ? MC_KERNEL_LT_BLOCKWISE
+                                : MC_KERNEL_LT_SCALE_AFTER;
+    if (sm >= 89)
+        rig_require_kernels(best, best);
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(no_kernel_failed_its_check),
+                                       cmocka_unit_test(amax),
+                                       cmocka_unit_test(quantize),
+                                       cmocka_unit_test(every_half_is_cast),
+                                       cmocka_unit_test(dequantize),
+                                       cmocka_unit_test(copy),
+                                       cmocka_unit_test(map),
+                                       cmocka_unit_test(linear)};
+    rig_open(argc, argv);
+    if (argc > 2)
+        cmocka_set_test_filter(argv[2]);
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    rig_close();
+    return failed;
+}

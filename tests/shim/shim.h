@@ -1,0 +1,54 @@
+/* The host shim: a test aid that runs the CUDA back end's own sources without a GPU. It models
+ * the order of streams and of a block's threads, but not memory ordering, races between blocks
+ * or speed. docs/gpus.md lists its settings. */
+#ifndef MC_SHIM_H
+#define MC_SHIM_H
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <functional>
+
+namespace shim {
+
+/* ---- runtime.cpp ---- */
+
+/* Queues a step, which runs only when something waits for it, and again until it gives true. */
+cudaError_t enqueue(cudaStream_t stream, std::function<bool()> step);
+
+/* Runs what the stream holds, as far as it can go. */
+void flush(cudaStream_t stream);
+
+int sm();
+
+/* Whether MESHCAST_SHIM_FAULT names this fault now. */
+bool fault(const char *name);
+
+[[noreturn]] void die(const char *why);
+
+/* ---- fibers.cpp ---- */
+
+/* Queues a kernel. Its blocks run one at a time, last first, and their threads in random order. */
+cudaError_t launch(cudaStream_t stream, unsigned blocks, unsigned threads,
+                   const std::function<void()> &kernel);
+
+/* In a kernel: lets other threads run until `ready`. It is a deadlock if none can. */
+void wait_until(const std::function<bool()> &ready);
+
+void sync_block();
+
+/* In a kernel: every lane gives a word, and gets those of all 32. */
+const uint32_t *exchange(uint32_t word);
+
+/* Set for a launch under the fault `convert`. */
+extern bool bad_conversions;
+
+} // namespace shim
+
+struct dim3 {
+    unsigned x;
+    explicit dim3(unsigned size = 1) : x(size) {}
+};
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+#endif

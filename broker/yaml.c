@@ -91,6 +91,13 @@ typedef struct {
     mc_error *err;
 } reader;
 
+static int line_at(const reader *in, size_t offset) {
+    int line = 1;
+    for (size_t at = 0; at < offset && at < in->size; at++)
+        line += in->text[at] == '\n';
+    return line;
+}
+
 static bool indented_with_tab(const reader *in) {
     size_t at = 0;
     for (int line = 1; at < in->size && line < in->line; at++)
@@ -105,14 +112,19 @@ static mc_status fail_syntax(reader *in) {
     if (parser->error == YAML_MEMORY_ERROR)
         return mc_fail_memory(in->err);
     if (parser->error == YAML_READER_ERROR) { /* which has an offset, but no line */
-        in->line = 1;
-        for (size_t at = 0; at < parser->problem_offset && at < in->size; at++)
-            in->line += in->text[at] == '\n';
+        in->line = line_at(in, parser->problem_offset);
         return mc_fail(in->err, MC_BAD_ARGUMENT, "this is not UTF-8 text: %s", parser->problem);
     }
     in->line = (int)parser->problem_mark.line + 1;
     if (indented_with_tab(in))
         return mc_fail(in->err, MC_BAD_ARGUMENT, "a tab indents this line; YAML needs spaces");
+    /* One that was pasted in derails the parser some lines later. */
+    const char *pasted = memmem(in->text, in->size, ":\xC2\xA0", 3);
+    if (pasted && line_at(in, (size_t)(pasted - in->text)) <= in->line) {
+        in->line = line_at(in, (size_t)(pasted - in->text));
+        return mc_fail(in->err, MC_BAD_ARGUMENT,
+                       "a no-break space (U+00A0) follows the colon; YAML needs a plain one");
+    }
     if (!parser->context)
         return mc_fail(in->err, MC_BAD_ARGUMENT, "bad YAML: %s", parser->problem);
     if (strstr(parser->context, "alias"))

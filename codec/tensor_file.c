@@ -167,27 +167,27 @@ mc_file_entry *mc_file_find(const mc_tensor_file *file, const char *name) {
     return bsearch(name, file->entries, file->entry_count, sizeof *file->entries, compare_name);
 }
 
-static mc_status fail_name(const mc_tensor_file *file, const char *name, mc_error *err) {
-    if (file->name_count == 0)
-        return mc_fail(err, MC_NOT_FOUND, "holds no tensors");
-    char known[240] = "";
+static const char *list_known(const mc_tensor_file *file, mc_short_text *known) {
+    known->text[0] = '\0';
     for (size_t i = 0; i < file->name_count; i++)
-        mc_text_list(known, sizeof known, *file->names[i] ? file->names[i] : "one without a name");
-    if (!name)
-        return mc_fail(err, MC_BAD_ARGUMENT, "holds %zu tensors, so name one of them: %s",
-                       file->name_count, known);
-    return mc_fail(err, MC_NOT_FOUND, "has no tensor '%.120s' (it has: %s)", name, known);
+        mc_text_list(known->text, sizeof known->text,
+                     *file->names[i] ? file->names[i] : "one without a name");
+    return known->text;
 }
 
 static mc_status find(const mc_tensor_file *file, const char *name, const mc_file_entry **out,
                       mc_error *err) {
-    if (!name && file->name_count == 1)
-        name = file->names[0];
-    *out = name ? mc_file_find(file, name) : NULL;
-    if (!*out) {
-        fail_name(file, name, err);
-        return err->code == MC_NOT_FOUND ? MC_NOT_FOUND : MC_BAD_ARGUMENT;
-    }
+    mc_short_text known;
+    if (file->name_count == 0)
+        return mc_fail(err, MC_NOT_FOUND, "holds no tensors");
+    if (!name && file->name_count > 1)
+        return mc_fail(err, MC_BAD_ARGUMENT, "holds %zu tensors, so name one of them: %s",
+                       file->name_count, list_known(file, &known));
+    name = name ? name : file->names[0];
+    *out = mc_file_find(file, name);
+    if (!*out)
+        return mc_fail(err, MC_NOT_FOUND, "has no tensor '%.120s' (it has: %s)", name,
+                       list_known(file, &known));
     if ((*out)->unreadable)
         return mc_fail(err, MC_UNSUPPORTED, "tensor '%.120s': %s", name, (*out)->unreadable);
     return MC_OK;

@@ -77,6 +77,7 @@ static void a_fault_gives_its_line_and_cause(void **state) {
         {MESH "    init:\n      - {args: {}}", ":5: op is missing"},
         {MESH "    init: [{op: a, args: {over: *}}]", ":4: bad YAML: * starts an alias"},
         {MESH "\tlaunch: thread", ":4: a tab"},
+        {"insecure:\xC2\xA0true\n" MESH, ":1: a no-break space"},
         {MESH "---\n" MESH, ":4: a second YAML document"},
         {MESH "# caf\xE9\n", ":4: this is not UTF-8"},
         {MESH "insecure: yes", ":4: insecure must be true or false"},

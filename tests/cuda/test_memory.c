@@ -1,0 +1,182 @@
+/* Transfers, buffer lifetimes and failures of a CUDA module. Usage: test_cuda_memory MODULE */
+#include "tests/cuda/rig.h"
+
+#include <pthread.h>
+
+static mc_bytes random_bytes(size_t size) {
+    mc_bytes made;
+    require(mc_bytes_alloc(size, &made), "no memory");
+    for (size_t at = 0; at < size; at += 8) {
+        uint64_t bits = random_bits(&rig_seed);
+        memcpy(made.data + at, &bits, size - at < 8 ? size - at : 8);
+    }
+    return made;
+}
+
+static mc_job byte_copy(const void *from, void *to, int64_t count, int64_t stride) {
+    return (mc_job){MC_JOB_COPY, .copy = {1, {count}, from, MC_UINT8, {stride}, to, MC_UINT8, {1}}};
+}
+
+/* The last size passes both the staging ring and the largest pinned download. */
+static void transfers_of_any_size_come_back(void **state) {
+    (void)state;
+    static const size_t sizes[] = {0, 1, 4097, 4 << 20, (64 << 20) + 3};
+    mc_error err;
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        mc_bytes sent = random_bytes(sizes[i]), device;
+        assert_ok(rig_gpu->upload(rig_gpu, sent, &device, &err));
+        assert_int_equal((uintptr_t)device.data % 64, 0);
+        mc_bytes got = rig_fetch(rig_gpu, device);
+        assert_true(got.size == sent.size && memcmp(got.data, sent.data, sent.size) == 0);
+        mc_bytes_unref(&got);
+        mc_bytes_unref(&device);
+        mc_bytes_unref(&sent);
+    }
+    rig_gpu->trim(rig_gpu);
+}
+
+typedef struct {
+    mc_bytes sent, got;
+    mc_mark *mark;
+    bool right;
+} request;
+
+static void *finish_request(void *context) {
+    request *r = context;
+    mc_error err;
+    r->right = rig_gpu->wait(rig_gpu, r->mark, &err) == MC_OK &&
+               memcmp(r->got.data, r->sent.data, r->sent.size) == 0;
+    mc_bytes_unref(&r->got);
+    mc_bytes_unref(&r->sent);
+    return NULL;
+}
+
+/* As a worker does it: buffers are dropped at once, and another thread waits. */
+static void requests_overlap(void **state) {
+    (void)state;
+    enum { REQUESTS = 40, BYTES = 100000 };
+    request requests[REQUESTS];
+    pthread_t threads[REQUESTS];
+    mc_error err;
+    for (int i = 0; i < REQUESTS; i++) {
+        mc_bytes x, y;
+        requests[i].sent = random_bytes(BYTES);
+        assert_ok(rig_gpu->upload(rig_gpu, requests[i].sent, &x, &err));
+        assert_ok(rig_gpu->alloc(rig_gpu, BYTES, &y, &err));
+        mc_job job = byte_copy(x.data, y.data, BYTES, 1);
+        assert_ok(rig_gpu->launch(rig_gpu, &job, &err));
+        assert_ok(rig_gpu->download(rig_gpu, y, &requests[i].got, &err));
+        mc_bytes_unref(&x);
+        mc_bytes_unref(&y);
+        assert_ok(rig_gpu->mark(rig_gpu, &requests[i].mark, &err));
+        assert_int_equal(pthread_create(&threads[i], NULL, finish_request, &requests[i]), 0);
+    }
+    for (int i = 0; i < REQUESTS; i++)
+        pthread_join(threads[i], NULL);
+    for (int i = 0; i < REQUESTS; i++)
+        assert_true(requests[i].right);
+}
+
+static void out_of_memory_passes(void **state) {
+    mc_error err;
+    mc_bytes none;
+    assert_fails(rig_gpu->alloc(rig_gpu, 1ULL << 50, &none, &err), MC_OUT_OF_MEMORY, "no room");
+    assert_false(rig_gpu->broken);
+    requests_overlap(state);
+}
+
+static void buffers_outlive_their_back_end(void **state) {
+    (void)state;
+    mc_error err;
+    mc_backend *gpu;
+    mc_bytes sent = random_bytes(100), device;
+    assert_ok(rig_cuda->open(0, &gpu, &err));
+    assert_string_equal(gpu->identity, rig_gpu->identity);
+    assert_ok(gpu->upload(gpu, sent, &device, &err));
+    mc_bytes got = rig_fetch(gpu, device);
+    gpu->destroy(gpu);
+    assert_memory_equal(got.data, sent.data, sent.size);
+    mc_bytes_unref(&got);
+    mc_bytes_unref(&device);
+    mc_bytes_unref(&sent);
+}
+
+/* Casts 2^32 + 1024 float16 ones, the last being 2, and looks at the end. */
+static void offsets_pass_32_bits(void **state) {
+    (void)state;
+    const int64_t count = (1LL << 32) + 1024;
+    const uint16_t halves[] = {0x3C00, 0x4000};
+    mc_error err;
+    mc_bytes x = {0}, q = {0}, seed, scales;
+    if (rig_gpu->alloc(rig_gpu, (size_t)count * 2, &x, &err) ||
+        rig_gpu->alloc(rig_gpu, (size_t)count, &q, &err)) {
+        mc_bytes_unref(&x);
+        skip();
+    }
+    assert_ok(rig_gpu->upload(rig_gpu, (mc_bytes){NULL, (uint8_t *)halves, 4}, &seed, &err));
+    assert_ok(rig_gpu->alloc(rig_gpu, (size_t)count / 128 * 4, &scales, &err));
+    mc_job fill = {MC_JOB_COPY,
+                   .copy = {1, {count}, seed.data, MC_FLOAT16, {0}, x.data, MC_FLOAT16, {1}}};
+    mc_job last = byte_copy(seed.data + 2, x.data + x.size - 2, 2, 1);
+    assert_ok(rig_gpu->launch(rig_gpu, &fill, &err));
+    assert_ok(rig_gpu->launch(rig_gpu, &last, &err));
+    for (int64_t block = 0; block <= 1024; block += 128) {
+        mc_job cast = {MC_JOB_QUANTIZE,
+                       .quantize = {x.data, MC_FLOAT16, mc_blocks_new(1, count, 1, block), MC_E4M3,
+                                    MC_RULE_AMAX, .q = q.data, .scales = scales.data}};
+        assert_ok(rig_gpu->launch(rig_gpu, &cast, &err));
+        mc_bytes end = rig_fetch(rig_gpu, mc_bytes_part(q, q.size - 2, 2));
+        assert_true(rig_get(end.data, MC_E4M3, 0) == 224 && rig_get(end.data, MC_E4M3, 1) == 448);
+        mc_bytes_unref(&end);
+    }
+    mc_bytes_unref(&x);
+    mc_bytes_unref(&q);
+    mc_bytes_unref(&seed);
+    mc_bytes_unref(&scales);
+}
+
+static void a_wrong_kernel_gives_way(void **state) {
+    (void)state;
+    if (!rig_on_shim)
+        skip();
+    mc_error err;
+    mc_backend *sound = rig_gpu;
+    setenv("MESHCAST_SHIM_FAULT", "convert", 1);
+    assert_ok(rig_cuda->open(0, &rig_gpu, &err));
+    assert_non_null(strstr(rig_gpu->kernels, "3 kernels failed"));
+    rig_compare(
+        (mc_job){MC_JOB_QUANTIZE, .quantize = {rig_random(MC_FLOAT32, 256, 0, false), MC_FLOAT32,
+                                               mc_blocks_new(2, 128, 1, 0), MC_E4M3, MC_RULE_AMAX,
+                                               .q = rig_buffer(MC_E4M3, 256, 0),
+                                               .scales = rig_buffer(MC_FLOAT32, 2, 0)}});
+    unsetenv("MESHCAST_SHIM_FAULT");
+    rig_gpu->destroy(rig_gpu);
+    rig_gpu = sound;
+}
+
+/* Last, as nothing works after it. */
+static void a_sticky_error_breaks_the_back_end(void **state) {
+    (void)state;
+    mc_error err;
+    mc_mark *mark;
+    if (!rig_on_shim)
+        skip();
+    setenv("MESHCAST_SHIM_FAULT", "sticky", 1);
+    assert_ok(rig_gpu->mark(rig_gpu, &mark, &err));
+    assert_fails(rig_gpu->wait(rig_gpu, mark, &err), MC_FAILED, "illegal memory access");
+    assert_true(rig_gpu->broken);
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(transfers_of_any_size_come_back),
+                                       cmocka_unit_test(requests_overlap),
+                                       cmocka_unit_test(out_of_memory_passes),
+                                       cmocka_unit_test(buffers_outlive_their_back_end),
+                                       cmocka_unit_test(offsets_pass_32_bits),
+                                       cmocka_unit_test(a_wrong_kernel_gives_way),
+                                       cmocka_unit_test(a_sticky_error_breaks_the_back_end)};
+    rig_open(argc, argv);
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    rig_close();
+    return failed;
+}

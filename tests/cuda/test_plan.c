@@ -1,0 +1,74 @@
+/* Kernel choice and cuBLASLt's layouts, which need no device. */
+#include "cuda/lt_plan.h"
+#include "tests/support/test.h"
+
+static void expect(mc_job job, mc_card card, const char *name, const char *reason) {
+    mc_explanation choice = mc_kernel_explain(&job, &card);
+    assert_string_equal(mc_kernel_name(choice.kernel), name);
+    require(strstr(choice.reason, reason), "'%s' lacks '%s'", choice.reason, reason);
+}
+
+static mc_job cast(int64_t cols, int64_t block_rows, int64_t block_cols) {
+    return (mc_job){MC_JOB_QUANTIZE, .quantize = {NULL, MC_FLOAT32,
+                                                  mc_blocks_new(4097, cols, block_rows, block_cols),
+                                                  MC_E4M3, MC_RULE_AMAX}};
+}
+
+static mc_job linear(mc_dtype dtype, int64_t x_rows, int64_t weight_rows, int64_t cols) {
+    mc_dtype scales = cols == 32 ? MC_E8M0 : MC_FLOAT32;
+    mc_operand x = {NULL, dtype, mc_blocks_new(33, 600, x_rows, cols), MC_SCALE_INV, scales};
+    mc_operand weight = x;
+    weight.blocks = mc_blocks_new(250, 600, weight_rows, cols);
+    return (mc_job){MC_JOB_LINEAR, .linear = {x, weight}};
+}
+
+static void casts_take_one_pass_where_they_can(void **state) {
+    (void)state;
+    mc_card card = {90, 132};
+    expect(cast(4096, 1, 128), card, "cast_warp", "one pass");
+    expect(cast(4096, 128, 128), card, "cast_cta", "do not lie end to end");
+    expect(cast(16384, 1, 0), card, "cast_cta", "one pass");
+    expect(cast(16388, 1, 0), card, "cast_vector", "larger than 64 KiB");
+    expect(cast(4096, 0, 1), card, "cast_plain", "inside a vector");
+    card.disabled = UINT64_MAX;
+    expect(cast(4096, 1, 128), card, "cast_plain", "turned off");
+}
+
+static void linear_depends_on_the_card(void **state) {
+    (void)state;
+    expect(linear(MC_E4M3, 0, 0, 0), (mc_card){89}, "lt_tensorwise", "FP8");
+    expect(linear(MC_E4M3, 0, 0, 0), (mc_card){80}, "linear_plain", "needs sm_89");
+    expect(linear(MC_E5M2, 0, 0, 0), (mc_card){90}, "linear_plain", "both operands are e5m2");
+    expect(linear(MC_E4M3, 1, 0, 0), (mc_card){90}, "lt_rowwise", "several scales");
+    expect(linear(MC_E4M3, 1, 1, 0), (mc_card){120}, "lt_scale_after", "sm_90 only");
+    expect(linear(MC_E4M3, 1, 128, 128), (mc_card){90}, "lt_blockwise", "128 of K");
+    expect(linear(MC_E4M3, 1, 1, 32), (mc_card){100}, "lt_mx", "MXFP8");
+    expect(linear(MC_E4M3, 1, 1, 32), (mc_card){90}, "linear_plain", "needs sm_100");
+}
+
+static void block_scales_are_padded_and_ordered(void **state) {
+    (void)state;
+    mc_job job = linear(MC_E4M3, 1, 128, 128);
+    mc_lt_recipe recipe = mc_lt_recipe_new(&job.linear, MC_KERNEL_LT_BLOCKWISE);
+    assert_true(recipe.m == 40 && recipe.n == 256 && recipe.k == 640 && recipe.finish);
+    assert_int_equal(mc_scale_offset(&recipe.x_scales, 3, 2), 2 * 40 + 3);
+    assert_int_equal(mc_scale_offset(&recipe.weight_scales, 1, 4), 8 + 4);
+}
+
+static void mx_scales_lie_in_tiles(void **state) {
+    (void)state;
+    mc_scale_layout layout = mc_scale_layout_new(MC_SCALES_MX, 130, 160);
+    assert_true(layout.rows == 256 && layout.cols == 8);
+    static const int entries[][3] = {{0, 3, 3},     {32, 0, 4},  {1, 0, 16},
+                                     {127, 3, 511}, {0, 4, 512}, {128, 0, 1024}};
+    for (size_t i = 0; i < sizeof entries / sizeof *entries; i++)
+        assert_int_equal(mc_scale_offset(&layout, entries[i][0], entries[i][1]), entries[i][2]);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(casts_take_one_pass_where_they_can),
+                                       cmocka_unit_test(linear_depends_on_the_card),
+                                       cmocka_unit_test(block_scales_are_padded_and_ordered),
+                                       cmocka_unit_test(mx_scales_lie_in_tiles)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Makes one folder that runs every GPU check on a host with nothing but CUDA.
+# Usage: bundle.sh BUILD_DIR OUT_DIR, where BUILD_DIR was built with MESHCAST_TESTS=ON.
+set -euo pipefail
+
+programs=(meshcast libmeshcast_cuda.so test_cuda_jobs test_cuda_memory test_cuda_group bench_cuda)
+most_mib=40
+
+# glibc and the compiler's runtime stay the host's, as NVIDIA's libraries are loaded beside them.
+hosts_own='/(ld-linux[^/]*|lib(c|m|dl|rt|pthread|resolv|mvec|stdc\+\+|gcc_s|cu[a-zA-Z]*|nccl))\.so'
+
+fail() {
+    echo "bundle.sh: $1" >&2
+    exit 1
+}
+
+[[ $# == 2 ]] || fail "usage: bundle.sh BUILD_DIR OUT_DIR"
+build=$1 out=$2
+tests=$(dirname -- "$(dirname -- "$(realpath -- "$0")")")
+for program in "${programs[@]}"; do
+    [[ -f $build/$program ]] ||
+        fail "$build has no $program: build all, with the CUDA Toolkit and -DMESHCAST_TESTS=ON"
+done
+if [[ -f $out/run.sh && -f $out/libmeshcast_cuda.so ]]; then
+    rm -rf -- "${out:?}/lib" "${out:?}/vectors"
+elif [[ -e $out && -n $(ls -A -- "$out") ]]; then
+    fail "$out is neither empty nor a bundle"
+fi
+
+mkdir -p -- "$out/lib"
+for program in "${programs[@]}"; do
+    strip -o "$out/$program" -- "$build/$program"
+    ldd -- "$build/$program" | sed -n 's/.* => \(\/.*\) (0x.*/\1/p' | while read -r library; do
+        [[ $library =~ $hosts_own ]] || cp -L -- "$library" "$out/lib/"
+    done
+done
+cp -R -- "$tests/vectors" "$tests/gpu/run.sh" "$out/"
+
+size=$(du -sm -- "$out" | cut -f1)
+((size < most_mib)) || fail "$out has $size MiB, and must stay under $most_mib"
+echo "$out: $size MiB; copy it to a GPU host and run run.sh"

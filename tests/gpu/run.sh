@@ -1,0 +1,81 @@
+#!/usr/bin/env bash
+# Runs every GPU check and benchmark, and writes report.txt to $OUT or beside this script.
+# Exit status: 0 if nothing failed, 1 if something did, 77 if there is no GPU.
+set -uo pipefail
+
+# step NAME SECONDS COMMAND...; a command's status 77 is a skip. Steps share `budget`, in order.
+steps() {
+    step jobs 60 ./test_cuda_jobs "$module"
+    step memory 40 ./test_cuda_memory "$module"
+    step benchmark 60 ./bench_cuda "$module"
+    step nccl 75 ./test_cuda_group "$module"
+    sanitize memcheck 60 ./test_cuda_jobs "$module"
+    sanitize racecheck 40 ./test_cuda_jobs "$module" quantize
+}
+
+budget=450
+out=$(realpath -m -- "${OUT:-$(dirname -- "$0")}")
+mkdir -p -- "$out" && cd -- "$(dirname -- "$0")" || exit 1
+report=$out/report.txt
+module=${MESHCAST_CUDA_MODULE:-$PWD/libmeshcast_cuda.so}
+summary=()
+failed=0
+
+record() {
+    summary+=("$(printf '%-12s %s' "$1" "$2")")
+    echo "${summary[-1]}"
+}
+
+step() {
+    local name=$1 limit=$2 start=$SECONDS result
+    shift 2
+    ((limit < budget - start)) || limit=$((budget - start))
+    printf '\n==== %s: %s\n' "$name" "$*" >>"$report"
+    if ((limit > 0)); then
+        timeout --kill-after=5 "$limit" "$@" >>"$report" 2>&1 </dev/null
+        result=$?
+    else
+        result=124
+    fi
+    case $result in
+    0) result=passed ;;
+    77) result=skipped ;;
+    124 | 137) result="FAILED: out of time" failed=1 ;;
+    *) result="FAILED: status $result" failed=1 ;;
+    esac
+    record "$name" "$result ($((SECONDS - start)) s)"
+}
+
+sanitize() {
+    if command -v compute-sanitizer >/dev/null; then
+        step "$1" "$2" compute-sanitizer --tool "$1" --error-exitcode 1 --report-api-errors no \
+            "${@:3}"
+    else
+        record "$1" "skipped: no compute-sanitizer"
+    fi
+}
+
+# cuBLASLt and NCCL come from the toolkit, or from NVIDIA's wheels if PyTorch brought them.
+wheels=$(timeout 10 python3 -c 'import glob, nvidia
+print(*(d for p in nvidia.__path__ for d in glob.glob(p + "/*/lib")), sep=":")' 2>/dev/null)
+export LD_LIBRARY_PATH=$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}:/usr/local/cuda/lib64${wheels:+:$wheels}
+export PATH=$PATH:/usr/local/cuda/bin
+
+{
+    date -u
+    uname -srm
+    timeout 10 nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv
+} >"$report" 2>&1
+
+# Some steps would pass on the CPU, so without a GPU none runs.
+step device 30 ./test_cuda_jobs "$module" no_kernel_failed_its_check
+if [[ ${summary[0]} == *skipped* ]]; then
+    verdict="NO GPU: nothing was checked" status=77
+else
+    steps
+    verdict=PASSED status=$failed
+    ((failed == 0)) || verdict=FAILED
+fi
+printf '%s\n' "" "==== summary" "${summary[@]}" "$verdict" >>"$report"
+echo "$verdict; see $report"
+exit "$status"

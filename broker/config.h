@@ -36,6 +36,14 @@ typedef struct {
     size_t mesh_count; /* at least 1 */
 } mc_config;
 
+/* In all meshes together. */
+static inline int32_t mc_config_workers(const mc_config *config) {
+    int32_t count = 0;
+    for (size_t i = 0; i < config->mesh_count; i++)
+        count += mc_slice_count(&config->meshes[i].shape);
+    return count;
+}
+
 /* What only the workers' side can judge. Either function may be NULL. The loader adds the file and
  * line to their errors. */
 typedef struct {

@@ -1,5 +1,5 @@
 add_library(mc_codec STATIC
-  arena.c buffer.c decode.c dtype.c encode.c error.c message.c piece.c scan.c select.c slice.c
+  arena.c buffer.c decode.c dtype.c encode.c error.c link.c message.c piece.c scan.c select.c slice.c
   tensor.c tensor_map.c text.c value.c)
 target_link_libraries(mc_codec PUBLIC PkgConfig::MSGPACK m)
 

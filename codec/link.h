@@ -7,6 +7,15 @@
 /* A worker that offers heartbeats sends one this often. */
 #define MC_HEARTBEAT_MS 1000
 
+/* A worker that announces a large message may be silent for one more beat per this many bytes. */
+#define MC_BYTES_PER_HEARTBEAT (8 << 20)
+
+/* {code, message}, in the caller's two pairs. It borrows the message. */
+mc_value mc_link_error(mc_pair *pairs, mc_status code, const char *message);
+
+/* Reads such a map. Whatever it holds, the result is an error. */
+mc_status mc_link_read_error(mc_value error, mc_error *out);
+
 /* Who a worker is, and where its broker listens. */
 typedef struct {
     const char *endpoint;

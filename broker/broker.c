@@ -1,0 +1,91 @@
+/* The owner's side of the broker's zactor. */
+#include "broker/broker.h"
+
+#include "broker/shell.h"
+
+struct mc_broker {
+    mc_shell shell;
+    mc_launcher_options launcher;
+    zactor_t *actor;
+};
+
+static mc_status assemble(mc_broker *broker, const mc_config *config,
+                          const mc_launcher_options *launcher, mc_error *err) {
+    mc_shell *shell = &broker->shell;
+    broker->launcher = *launcher;
+    MC_TRY(mc_sockets_open(&shell->sockets, config, err));
+    MC_TRY(mc_launcher_new(config, &broker->launcher, shell->sockets.process_endpoint,
+                           shell->sockets.thread_endpoint, &shell->launcher, err));
+    shell->core = mc_core_new(config, zclock_mono());
+    shell->outboxes = calloc((size_t)mc_config_workers(config), sizeof *shell->outboxes);
+    if (!shell->core || !shell->outboxes || !(broker->actor = zactor_new(mc_shell_actor, shell)))
+        return mc_fail_memory(err);
+    return MC_OK;
+}
+
+mc_status mc_broker_start(const mc_config *config, const mc_launcher_options *launcher,
+                          mc_broker **out, mc_error *err) {
+    if (!(*out = calloc(1, sizeof **out)))
+        return mc_fail_memory(err);
+    mc_status status = assemble(*out, config, launcher, err);
+    if (status)
+        mc_broker_destroy(out);
+    return status;
+}
+
+const char *mc_broker_endpoint(const mc_broker *broker) {
+    return broker->shell.sockets.endpoint;
+}
+
+const char *mc_broker_workers_endpoint(const mc_broker *broker) {
+    return *broker->shell.sockets.workers_endpoint ? broker->shell.sockets.workers_endpoint : NULL;
+}
+
+/* Waits for the event `wanted`. "FAILED" ends the wait for "READY". */
+static mc_status await(mc_broker *broker, const char *wanted, int interrupt_fd, mc_error *err) {
+    zmq_pollitem_t sources[] = {{zactor_resolve(broker->actor), 0, ZMQ_POLLIN},
+                                {NULL, interrupt_fd, ZMQ_POLLIN}};
+    mc_status status = MC_UNAVAILABLE;
+    while (status == MC_UNAVAILABLE) {
+        char *event = NULL, *cause = NULL;
+        if (zmq_poll(sources, interrupt_fd < 0 ? 1 : 2, -1) <= 0)
+            continue;
+        if (!sources[0].revents)
+            return mc_fail(err, MC_CANCELLED, "interrupted");
+        if (zstr_recvx(broker->actor, &event, &cause, NULL) < 0)
+            continue;
+        if (streq(event, wanted))
+            status = MC_OK;
+        else if (streq(event, "FAILED") && streq(wanted, "READY"))
+            status = mc_fail(err, MC_FAILED, "%s", cause);
+        zstr_free(&event);
+        zstr_free(&cause);
+    }
+    return status;
+}
+
+mc_status mc_broker_wait_ready(mc_broker *broker, int interrupt_fd, mc_error *err) {
+    return await(broker, "READY", interrupt_fd, err);
+}
+
+void mc_broker_drain(mc_broker *broker, int interrupt_fd) {
+    mc_error err;
+    zstr_send(broker->actor, "DRAIN");
+    if (await(broker, "DRAINED", interrupt_fd, &err) == MC_OK)
+        return;
+    zstr_send(broker->actor, "CANCEL");
+    await(broker, "DRAINED", -1, &err);
+}
+
+void mc_broker_destroy(mc_broker **broker) {
+    if (!*broker)
+        return;
+    mc_shell *shell = &(*broker)->shell;
+    zactor_destroy(&(*broker)->actor);
+    mc_launcher_destroy(&shell->launcher);
+    mc_core_destroy(&shell->core);
+    mc_sockets_close(&shell->sockets);
+    free(shell->outboxes);
+    free(*broker);
+    *broker = NULL;
+}

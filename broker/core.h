@@ -1,0 +1,66 @@
+/* The broker's core. It does no I/O and reads no clock: events and the time go in, actions come
+ * out. After each event the caller takes every action, in order.
+ *
+ * Workers are numbered from 0 across all meshes, in the config's order. A message that goes in
+ * starts with its ROUTER address, and is cleared. No call blocks. */
+#ifndef MC_BROKER_CORE_H
+#define MC_BROKER_CORE_H
+
+#include "broker/config.h"
+#include "codec/message.h"
+
+typedef struct mc_core mc_core;
+
+typedef enum {
+    MC_TO_CLIENT, /* the reply counts as unread until its frames are released */
+    MC_TO_WORKER,
+    MC_START_WORKER, /* answer with mc_core_worker_exited when it ends, or cannot start */
+    MC_KILL_WORKER,
+    MC_LOG /* `msg` is one terminated line */
+} mc_action_kind;
+
+typedef struct {
+    mc_action_kind kind;
+    int32_t worker; /* -1 for a peer that has no rank */
+    bool may_batch; /* the worker reads several records from one frame */
+    mc_bytes address;
+    mc_msg msg;
+} mc_action;
+
+#define MC_NEVER INT64_MAX
+
+/* `config` must outlive the core. NULL when there is no memory. */
+mc_core *mc_core_new(const mc_config *config, int64_t now_ms);
+void mc_core_destroy(mc_core **core);
+
+void mc_core_from_client(mc_core *core, mc_msg *msg, int64_t now_ms);
+void mc_core_from_worker(mc_core *core, mc_msg *msg, int64_t now_ms);
+
+/* A send failed. */
+void mc_core_client_unreachable(mc_core *core);
+void mc_core_worker_unreachable(mc_core *core, mc_bytes address, int64_t now_ms);
+
+/* `cause` continues a sentence about the worker: "was killed by signal 9". */
+void mc_core_worker_exited(mc_core *core, int32_t worker, const char *cause, int64_t now_ms);
+
+/* Does what is due, and gives the time by which to call again. Any event may bring that forward. */
+int64_t mc_core_tick(mc_core *core, int64_t now_ms);
+
+/* The caller owns the action's references. */
+bool mc_core_next_action(mc_core *core, mc_action *out);
+void mc_action_clear(mc_action *action);
+
+/* MC_OK once every worker has been up at one time, and MC_UNAVAILABLE until then. Any other code
+ * is why a launched worker could not start. */
+mc_status mc_core_started(const mc_core *core, mc_error *err);
+
+/* From now on, refuses new requests and restarts no worker. */
+void mc_core_drain(mc_core *core);
+
+/* Ends every pending request with `cancelled`. */
+void mc_core_cancel_all(mc_core *core, int64_t now_ms);
+
+/* How many admitted requests have not ended. */
+size_t mc_core_pending(const mc_core *core);
+
+#endif

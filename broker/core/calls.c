@@ -1,0 +1,117 @@
+/* The `call` record that each worker gets. Without `split` they all share one. */
+#include "broker/core/state.h"
+#include "codec/piece.h"
+
+/* One argument that `split` names. */
+typedef struct {
+    mc_split how;
+    const mc_tensor *whole;
+    mc_value *argument; /* in the record, where each worker's piece goes in turn */
+    mc_value *pieces;   /* cut on first use; with `over`, several workers get the same */
+} cut;
+
+static mc_status plan_cut(mc_request *request, mc_value args, mc_pair split, cut *out,
+                          mc_error *err) {
+    if (mc_as_split(split.value, &out->how, err))
+        return err->code = MC_BAD_REQUEST;
+    for (uint32_t i = 0; i < args.size; i++)
+        if (mc_value_is(args.pairs[i].key, split.key.bytes) && args.pairs[i].value.kind)
+            out->argument = &args.pairs[i].value;
+    if (!out->argument)
+        return mc_fail(err, MC_BAD_ARGUMENT, "args has no such argument");
+    if (out->argument->kind != MC_TENSOR)
+        return mc_fail(err, MC_BAD_ARGUMENT, "only a tensor in the request can be split, not %s",
+                       mc_value_kind_name(*out->argument));
+    out->whole = out->argument->tensor;
+    out->pieces = mc_arena_alloc(request->origin.arena, (size_t)request->count, sizeof(mc_value));
+    return out->pieces ? MC_OK : mc_fail_memory(err);
+}
+
+static mc_status apply_cut(mc_request *request, const cut *plan, int32_t rank, mc_error *err) {
+    int32_t index, count;
+    MC_TRY(mc_split_place(&plan->how, &request->slice, rank, &index, &count, err));
+    if (plan->pieces[index].kind == MC_NIL) {
+        mc_piece piece;
+        mc_tensor part;
+        MC_TRY(mc_piece_of(plan->whole, &plan->how, index, count, &piece, err));
+        MC_TRY(mc_piece_cut(request->origin.arena, plan->whole, piece, &part, err));
+        plan->pieces[index] = mc_tensor_value(request->origin.arena, &part);
+        if (part.data.owner != plan->whole->data.owner)
+            request->held_bytes += part.data.size;
+    }
+    *plan->argument = plan->pieces[index];
+    return MC_OK;
+}
+
+static mc_status encode_for(mc_task *task, mc_value record, mc_error *err) {
+    MC_TRY(mc_arena_check(task->request->origin.arena, err));
+    MC_TRY(mc_encode(record, MC_FRAMES_LARGE, &task->call, err));
+    task->call_bytes = mc_msg_bytes(&task->call);
+    task->request->held_bytes += mc_msg_frames(&task->call)->size;
+    return MC_OK;
+}
+
+static mc_status fail_split(mc_pair split, mc_error *err) {
+    mc_error_prefix(err, "split %.40s", split.key.bytes);
+    return err->code;
+}
+
+/* Changes the arguments in place; the broker has no other use for them. */
+static mc_status encode_split(mc_request *request, mc_value record, mc_error *err) {
+    mc_value split = request->origin.spec.split, args = request->origin.spec.args;
+    enum { MOST_CUTS = 64 };
+    cut cuts[MOST_CUTS] = {0};
+    if (split.size > MOST_CUTS)
+        return mc_fail(err, MC_TOO_LARGE, "split names more than %d arguments", MOST_CUTS);
+    for (uint32_t i = 0; i < split.size; i++) {
+        mc_pair pair = split.pairs[i];
+        if (pair.key.kind != MC_STR && pair.key.kind != MC_BIN)
+            return mc_fail(err, MC_BAD_REQUEST, "the keys of split are the names of arguments");
+        if (pair.value.kind && plan_cut(request, args, pair, &cuts[i], err))
+            return fail_split(pair, err);
+        for (uint32_t other = 0; other < i; other++)
+            if (cuts[i].argument && cuts[other].argument == cuts[i].argument)
+                return mc_fail(err, MC_BAD_REQUEST, "split names '%.40s' twice", pair.key.bytes);
+    }
+    for (mc_task *task = request->tasks; task < request->tasks + request->count; task++) {
+        for (uint32_t i = 0; i < split.size; i++)
+            if (cuts[i].argument && apply_cut(request, &cuts[i], task->worker->rank, err))
+                return fail_split(split.pairs[i], err);
+        MC_TRY(encode_for(task, record, err));
+    }
+    return MC_OK;
+}
+
+static mc_status encode_shared(mc_request *request, mc_value record, mc_error *err) {
+    mc_task *first = request->tasks;
+    MC_TRY(encode_for(first, record, err));
+    for (mc_task *task = first + 1; task < first + request->count; task++) {
+        task->call_bytes = first->call_bytes;
+        for (uint32_t i = 0; i < first->call.count; i++)
+            MC_TRY(mc_msg_add(&task->call, mc_bytes_ref(mc_msg_frames(&first->call)[i]), err));
+    }
+    return MC_OK;
+}
+
+mc_status mc_calls_encode(mc_request *request, bool chosen, mc_error *err) {
+    const mc_spec *spec = &request->origin.spec;
+    const mc_slice *slice =
+        request->origin.client ? &request->slice : &request->tasks->worker->mesh->config->shape;
+    mc_pair pairs[9] = {
+        mc_entry("type", mc_str("call")),
+        mc_entry("id", mc_int(request->number)),
+        mc_entry("actor", mc_str(spec->actor)),
+        mc_entry("op", mc_str(spec->op)),
+        mc_entry("args", spec->args),
+        mc_entry("slice", mc_slice_value(request->origin.arena, slice)),
+    };
+    mc_value record = mc_map_over(pairs, 6);
+    if (spec->meta.kind)
+        mc_map_add(&record, "meta", spec->meta);
+    if (spec->mode != MC_MODE_CALL)
+        mc_map_add(&record, "mode", mc_str(mc_mode_names[spec->mode]));
+    if (chosen)
+        mc_map_add(&record, "chosen", mc_bool(true));
+    return spec->split.size ? encode_split(request, record, err)
+                            : encode_shared(request, record, err);
+}

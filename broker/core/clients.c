@@ -1,0 +1,151 @@
+/* Clients, and a request's way from their frames to admission. */
+#include "broker/core/state.h"
+
+enum {
+    MAX_FRAMES = 1 << 16,
+    /* A client that has stopped reading is told so this often. After that, a refusal would only be
+     * one more reply to hold. */
+    WARNINGS = 1000
+};
+
+static void forget(mc_core *core, mc_client *client) {
+    HASH_DEL(core->clients, client);
+    mc_bytes_unref(&client->address);
+    mc_meter_destroy(&client->unread);
+    free(client);
+}
+
+/* A ROUTER does not say when a peer leaves, so idle clients are forgotten when the table doubles.
+ */
+static void sweep(mc_core *core, bool all) {
+    mc_client *client, *next;
+    HASH_ITER(hh, core->clients, client, next) {
+        if (all || (!client->requests && mc_meter_bytes(client->unread) == 0))
+            forget(core, client); // NOLINT(clang-analyzer-unix.Malloc): misreads uthash's list
+    }
+    core->sweep_at_count = 2 * (size_t)HASH_COUNT(core->clients) + 64;
+}
+
+void mc_clients_destroy(mc_core *core) {
+    sweep(core, true);
+}
+
+static mc_client *find_client(mc_core *core, mc_bytes address) {
+    mc_client *client;
+    HASH_FIND(hh, core->clients, address.data, address.size, client);
+    if (client)
+        return client;
+    if (HASH_COUNT(core->clients) >= core->sweep_at_count)
+        sweep(core, false);
+    client = calloc(1, sizeof *client);
+    if (client && (client->unread = mc_meter_new(core->unread))) {
+        HASH_ADD_KEYPTR(hh, core->clients, address.data, address.size, client);
+        if (client->hh.tbl) {
+            client->address = mc_bytes_ref(address);
+            return client;
+        }
+        mc_meter_destroy(&client->unread);
+    }
+    free(client);
+    return NULL;
+}
+
+/* Frames up to the first empty one are the envelope, unless that one is the last. */
+static uint32_t envelope_length(const mc_bytes *frames, uint32_t count) {
+    for (uint32_t i = 0; i + 1 < count; i++)
+        if (frames[i].size == 0)
+            return i + 1;
+    return 0;
+}
+
+static mc_status keep_envelope(mc_origin *origin, mc_error *err) {
+    mc_bytes *copy = mc_arena_alloc(origin->arena, origin->envelope_count, sizeof *copy);
+    if (!copy)
+        return mc_fail_memory(err);
+    for (uint32_t i = 0; i < origin->envelope_count; i++) {
+        copy[i] = origin->envelope[i];
+        if (copy[i].owner)
+            MC_TRY(mc_arena_adopt(origin->arena, mc_bytes_ref(copy[i]), err));
+    }
+    origin->envelope = copy;
+    return MC_OK;
+}
+
+static mc_status check_size(const mc_core *core, size_t bytes, uint32_t frames, mc_error *err) {
+    int64_t limit = core->config->limits.message_bytes;
+    if (bytes > (size_t)limit)
+        return mc_fail(err, MC_TOO_LARGE, "the request has %zu bytes; limits.message_bytes is %lld",
+                       bytes, (long long)limit);
+    if (frames > MAX_FRAMES)
+        return mc_fail(err, MC_TOO_LARGE, "the request has %u frames; the limit is %d", frames,
+                       MAX_FRAMES);
+    return MC_OK;
+}
+
+/* Decodes first, so that even a refusal for size can carry the request's id. */
+static mc_status read_request(mc_core *core, mc_origin *origin, mc_msg *msg, size_t *bytes,
+                              mc_error *err) {
+    uint32_t skip = 1 + origin->envelope_count, count = msg->count - skip;
+    mc_value request;
+    mc_status status = mc_decode(origin->arena, mc_msg_frames(msg) + skip,
+                                 count < MAX_FRAMES ? count : MAX_FRAMES, &request, err);
+    origin->spec.id = mc_spec_id(request);
+    *bytes = mc_msg_bytes(msg) - mc_msg_frames(msg)->size;
+    MC_TRY(check_size(core, *bytes, msg->count - 1, err));
+    MC_TRY(status);
+    if (count > 1) /* several tensors may name one frame */
+        MC_TRY(check_size(core, mc_value_bytes(request), count, err));
+    MC_TRY(mc_spec_parse(request, &origin->spec, err));
+    return keep_envelope(origin, err);
+}
+
+static mc_status serve(mc_core *core, mc_origin *origin, mc_msg *msg, mc_error *err) {
+    size_t bytes;
+    mc_value result;
+    if (!origin->arena)
+        return mc_fail_memory(err);
+    MC_TRY(read_request(core, origin, msg, &bytes, err));
+    if (origin->client->warnings)
+        return mc_fail(err, MC_OVERLOADED,
+                       "this client has left %zu bytes of replies unread, over a quarter of "
+                       "limits.queue_bytes; unless it reads them its requests will be dropped",
+                       mc_meter_bytes(origin->client->unread));
+    if (strcmp(origin->spec.actor, "broker") != 0)
+        return mc_admit(core, origin, bytes, err);
+    MC_TRY(mc_broker_actor_handle(core, origin, &result, err));
+    mc_reply_result(core, origin, result);
+    return MC_OK;
+}
+
+static bool is_listening(const mc_core *core, mc_client *client) {
+    if (mc_meter_bytes(client->unread) <= (size_t)core->config->limits.queue_bytes / 4)
+        client->warnings = 0;
+    else if (client->warnings <= WARNINGS)
+        client->warnings++;
+    return client->warnings <= WARNINGS;
+}
+
+void mc_core_from_client(mc_core *core, mc_msg *msg, int64_t now_ms) {
+    core->now_ms = now_ms;
+    core->counters.requests++;
+    mc_bytes *frames = mc_msg_frames(msg);
+    mc_client *client = msg->count > 1 ? find_client(core, frames[0]) : NULL;
+    if (client && is_listening(core, client)) {
+        mc_error err;
+        mc_origin origin = {client,
+                            mc_arena_new(),
+                            frames + 1,
+                            envelope_length(frames + 1, msg->count - 1),
+                            {.select = "", .timeout_ms = core->config->limits.timeout_ms}};
+        if (serve(core, &origin, msg, &err))
+            mc_reply_refusal(core, &origin, &err);
+        mc_arena_destroy(&origin.arena);
+    } else {
+        core->counters.dropped_requests++;
+    }
+    mc_msg_clear(msg);
+}
+
+void mc_core_client_unreachable(mc_core *core) {
+    core->counters.undelivered_replies++;
+}

@@ -1,0 +1,161 @@
+/* Exchanges: the members of a group each send a value, and each gets all of them. Workers build
+ * collectives on this. As the broker sees who waits for whom, a rank that ends its request fails
+ * the ranks that wait for it, and nobody waits for ever. */
+#include "broker/core/state.h"
+
+static bool is_waiting(const mc_task *task) {
+    return task->exchange && task->exchange->arena;
+}
+
+static void stop_waiting(mc_task *task) {
+    task->request->waiting -= is_waiting(task);
+    if (task->exchange)
+        mc_arena_destroy(&task->exchange->arena);
+}
+
+void mc_exchange_drop(mc_task *task) {
+    stop_waiting(task);
+    free(task->exchange);
+    task->exchange = NULL;
+}
+
+static void fail(mc_core *core, mc_task *task, const mc_error *err) {
+    mc_exchange_drop(task);
+    mc_task_abort(core, task, (mc_fault){err->code, err->text});
+}
+
+static mc_status fail_for(const mc_task *gone, mc_error *err) {
+    return mc_fail(err, MC_FAILED, "rank %d ended before the collective did%s%s",
+                   gone->worker->rank, gone->fault.code ? ": " : "",
+                   gone->fault.code ? gone->fault.message : "");
+}
+
+/* Everyone who is left waits, each for a rank that waits in another group. */
+static void break_deadlock(mc_core *core, mc_request *request) {
+    mc_error err;
+    if (request->waiting == 0 || request->waiting < request->unfinished)
+        return;
+    mc_error_set(&err, MC_BAD_ARGUMENT, "the ranks are in collectives over different groups");
+    for (mc_task *task = request->tasks; task < request->tasks + request->count; task++)
+        if (is_waiting(task))
+            fail(core, task, &err);
+}
+
+/* A rank that asked to `watch` its group has gone on to a collective that the broker cannot see. */
+void mc_exchange_leave(mc_core *core, mc_task *gone) {
+    mc_request *request = gone->request;
+    bool failed_inside = gone->exchange && gone->fault.code;
+    mc_exchange_drop(gone);
+    if (!request->waiting && !failed_inside)
+        return;
+    mc_error err;
+    fail_for(gone, &err);
+    for (mc_task *task = request->tasks; task < request->tasks + request->count; task++)
+        if ((is_waiting(task) || (failed_inside && task->exchange && task->exchange->watch)) &&
+            mc_slice_cast_rank(&task->exchange->group, gone->worker->rank) >= 0)
+            fail(core, task, &err);
+    break_deadlock(core, request);
+}
+
+static mc_task *member(const mc_task *task, const mc_slice *group, int32_t index) {
+    int32_t cast_rank = mc_slice_cast_rank(&task->request->slice, mc_slice_rank(group, index));
+    return cast_rank < 0 ? NULL : &task->request->tasks[cast_rank];
+}
+
+static bool same_group(const mc_slice *a, const mc_slice *b) {
+    size_t bytes = (size_t)a->ndim * sizeof *a->sizes;
+    return a->ndim == b->ndim && a->offset == b->offset && memcmp(a->sizes, b->sizes, bytes) == 0 &&
+           memcmp(a->strides, b->strides, bytes) == 0;
+}
+
+static mc_status read_exchange(const mc_core *core, const mc_task *task, mc_value record,
+                               mc_exchange *out, mc_error *err) {
+    if (!task->request->origin.client)
+        return mc_fail(err, MC_UNSUPPORTED, "init runs on each worker alone: no collectives");
+    MC_TRY(mc_as_slice(mc_map_get(record, "group"), &out->group, err));
+    out->data = mc_map_get(record, "data");
+    out->parts = mc_map_get(record, "parts");
+    out->watch = mc_value_equal(mc_map_get(record, "watch"), mc_bool(true));
+    int32_t count = mc_slice_count(&out->group);
+    if (out->parts.kind && (out->parts.kind != MC_LIST || out->parts.size != (uint32_t)count))
+        return mc_fail(err, MC_BAD_ARGUMENT, "parts must be a list with one value per member");
+    size_t bytes = mc_value_bytes(record);
+    if (bytes > (size_t)core->config->limits.message_bytes)
+        return mc_fail(err, MC_TOO_LARGE,
+                       "a collective relays %zu bytes from one rank; limits.message_bytes is %lld",
+                       bytes, (long long)core->config->limits.message_bytes);
+    bool includes_self = false;
+    for (int32_t i = 0; i < count; i++) {
+        const mc_task *other = member(task, &out->group, i);
+        if (!other || mc_slice_cast_rank(&out->group, other->worker->rank) != i)
+            return mc_fail(err, MC_BAD_ARGUMENT, "the group is not a slice of the selection");
+        if (other->ended)
+            return fail_for(other, err);
+        includes_self |= other == task;
+    }
+    return includes_self ? MC_OK : mc_fail(err, MC_BAD_ARGUMENT, "the group leaves out its sender");
+}
+
+static bool is_complete(const mc_task *task) {
+    const mc_slice *group = &task->exchange->group;
+    for (int32_t i = mc_slice_count(group) - 1; i >= 0; i--) {
+        const mc_task *other = member(task, group, i);
+        if (!is_waiting(other) || !same_group(&other->exchange->group, group))
+            return false;
+    }
+    return true;
+}
+
+static mc_status deliver(mc_core *core, const mc_task *last, mc_error *err) {
+    const mc_slice *group = &last->exchange->group;
+    int32_t count = mc_slice_count(group);
+    mc_value data = mc_list(last->exchange->arena, (size_t)count);
+    mc_value parts = mc_list(last->exchange->arena, (size_t)count);
+    MC_TRY(mc_arena_check(last->exchange->arena, err));
+    for (int32_t i = 0; i < count; i++)
+        mc_list_add(&data, member(last, group, i)->exchange->data);
+    for (int32_t to = 0; to < count; to++) {
+        parts.size = 0;
+        for (int32_t from = 0; from < count; from++) {
+            mc_value sent = member(last, group, from)->exchange->parts;
+            mc_list_add(&parts, sent.kind ? sent.items[to] : mc_nil());
+        }
+        mc_value record = MC_MAP_OF(mc_entry("type", mc_str("exchanged")),
+                                    mc_entry("id", mc_int(last->request->number)),
+                                    mc_entry("data", data), mc_entry("parts", parts));
+        if (!mc_core_tell_value(core, member(last, group, to)->worker, record))
+            return mc_fail_memory(err);
+    }
+    return MC_OK;
+}
+
+static void complete(mc_core *core, const mc_task *last) {
+    mc_slice group = last->exchange->group;
+    mc_error err;
+    mc_status status = deliver(core, last, &err);
+    for (int32_t i = 0, count = mc_slice_count(&group); i < count; i++) {
+        stop_waiting(member(last, &group, i));
+        if (status)
+            fail(core, member(last, &group, i), &err);
+    }
+}
+
+void mc_exchange_enter(mc_core *core, mc_task *task, mc_arena **arena, mc_value record) {
+    mc_error err;
+    if (task->aborted) /* the abort is on its way, and answers this */
+        return;
+    mc_exchange_drop(task);
+    task->exchange = calloc(1, sizeof *task->exchange);
+    if (task->exchange ? read_exchange(core, task, record, task->exchange, &err)
+                       : mc_fail_memory(&err)) {
+        fail(core, task, &err);
+        return;
+    }
+    task->exchange->arena = *arena;
+    *arena = NULL;
+    task->request->waiting++;
+    if (is_complete(task))
+        complete(core, task);
+    else
+        break_deadlock(core, task->request);
+}

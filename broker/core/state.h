@@ -1,0 +1,212 @@
+/* What the core's files share. */
+#ifndef MC_BROKER_CORE_STATE_H
+#define MC_BROKER_CORE_STATE_H
+
+#include "broker/core.h"
+#include "broker/core/meter.h"
+
+#define HASH_NONFATAL_OOM 1
+#include <uthash.h>
+#include <utlist.h>
+
+typedef enum { MC_MODE_CALL, MC_MODE_FIRST, MC_MODE_STREAM, MC_MODE_CAST } mc_mode;
+extern const char *const mc_mode_names[];
+
+/* A request's keys. The values live in its arena. */
+typedef struct {
+    const char *actor, *op, *mesh, *select;
+    mc_value args, id, meta, split;
+    mc_mode mode;
+    bool frames, joins;
+    int64_t join_axis, timeout_ms;
+} mc_spec;
+
+typedef struct mc_client {
+    mc_bytes address;
+    mc_meter *unread;
+    struct mc_request *requests; /* those that have not ended */
+    int32_t warnings;            /* refusals since it stopped reading */
+    UT_hash_handle hh;
+} mc_client;
+
+/* Who asked, and what. */
+typedef struct {
+    mc_client *client; /* NULL for a step of `init` */
+    mc_arena *arena;
+    const mc_bytes *envelope;
+    uint32_t envelope_count;
+    mc_spec spec;
+} mc_origin;
+
+typedef struct {
+    mc_status code;
+    const char *message;
+} mc_fault;
+
+/* A rank's part in a collective; see exchange.c. */
+typedef struct {
+    mc_slice group;
+    mc_arena *arena; /* holds the values while the rank waits, and is NULL otherwise */
+    mc_value data, parts;
+    bool watch;
+} mc_exchange;
+
+/* One request on one worker. */
+typedef struct mc_task {
+    struct mc_request *request;
+    struct mc_worker *worker;
+    struct mc_task *prev, *next; /* in the worker's queue, until the worker is done with it */
+    mc_msg call;                 /* until it is sent */
+    size_t call_bytes;
+    bool sent, ended, aborted;
+    mc_arena *arena; /* holds the result */
+    mc_value result;
+    mc_fault fault;
+    mc_exchange *exchange;
+} mc_task;
+
+/* It is freed once it has ended and no worker still has one of its tasks. */
+typedef struct mc_request {
+    mc_origin origin;
+    struct mc_request *prev, *next; /* among its client's */
+    int64_t number, deadline_ms;
+    size_t heap_index;
+    size_t held_bytes, result_bytes;
+    int32_t count, unfinished, refs, waiting;
+    mc_task *first_fault;
+    mc_slice slice;
+    mc_task tasks[]; /* by cast rank */
+} mc_request;
+
+typedef enum { MC_DOWN, MC_STARTING, MC_UP } mc_worker_state;
+
+typedef struct mc_worker {
+    struct mc_mesh *mesh;
+    int32_t rank;
+    mc_worker_state state;
+
+    /* From its hello. */
+    mc_bytes address;
+    char device[32], kernels[96];
+    int64_t pid, credits;
+    bool batches, heartbeats;
+    UT_hash_handle hh;
+
+    mc_task *tasks, *unsent; /* in the order of admission; `unsent` starts the tail */
+    int64_t queued, running;
+    size_t running_bytes;
+    int64_t completed, chosen_at;
+
+    bool launched; /* started by us, and not yet seen to exit */
+    bool given_up; /* and ordered killed */
+    uint32_t init_step;
+    int32_t failures, starts;
+    int64_t silent_beats, start_at_ms;
+} mc_worker;
+
+typedef struct mc_mesh {
+    const mc_mesh_config *config;
+    mc_worker *workers;
+    int32_t count, connected;
+    mc_arena *actors_arena;
+    mc_value actors; /* from a hello; nil before the first */
+} mc_mesh;
+
+typedef struct {
+    int64_t requests, succeeded, failed, refused, cast_failures;
+    int64_t dropped_requests, undelivered_replies, workers_lost;
+    int64_t errors[MC_FAILED + 1];
+} mc_counters;
+
+struct mc_core {
+    const mc_config *config;
+    int64_t now_ms, born_ms;
+    bool draining, started;
+    mc_error start_fault;
+
+    mc_mesh *meshes;
+    mc_worker *workers, *workers_by_address;
+    int32_t worker_count, workers_up;
+    int64_t supervise_at_ms, beat_at_ms;
+
+    mc_client *clients;
+    size_t sweep_at_count;
+    mc_meter *unread;
+
+    mc_request **heap; /* the pending requests, by deadline */
+    size_t pending, heap_capacity, held_bytes;
+    int64_t last_number, last_choice;
+
+    mc_action *actions;
+    size_t first_action, action_count, action_capacity;
+
+    mc_counters counters;
+    int64_t log_second, log_lines;
+};
+
+/* core.c. Each takes the message, and is false when there is no memory to queue it. To tell a peer
+ * that has no rank, pass a worker that has only an address. */
+bool mc_core_emit(mc_core *core, mc_action action);
+bool mc_core_tell(mc_core *core, const mc_worker *worker, mc_msg *msg);
+bool mc_core_tell_value(mc_core *core, const mc_worker *worker, mc_value record);
+void mc_core_log(mc_core *core, const char *format, ...) __attribute__((format(printf, 2, 3)));
+size_t mc_core_held_bytes(const mc_core *core);
+
+/* clients.c */
+void mc_clients_destroy(mc_core *core);
+
+/* spec.c. Keys that are absent leave `out` as it was. The id is read apart, as refusals echo it. */
+mc_status mc_spec_parse(mc_value request, mc_spec *out, mc_error *err);
+mc_value mc_spec_id(mc_value request);
+
+/* admit.c. On success the request has taken the origin's arena. */
+mc_status mc_admit(mc_core *core, mc_origin *origin, size_t bytes, mc_error *err);
+mc_status mc_admit_init(mc_core *core, mc_worker *worker, mc_value step, mc_error *err);
+
+/* calls.c: gives each task its record, cutting the arguments that `split` names. */
+mc_status mc_calls_encode(mc_request *request, bool chosen, mc_error *err);
+
+/* deadlines.c */
+bool mc_deadlines_add(mc_core *core, mc_request *request);
+void mc_deadlines_remove(mc_core *core, mc_request *request);
+
+/* tasks.c */
+void mc_request_start(mc_core *core, mc_request *request);
+void mc_request_stop(mc_core *core, mc_request *request, mc_status code, const char *message);
+void mc_request_free(mc_request *request);
+mc_task *mc_task_find(mc_worker *worker, mc_value id);
+void mc_task_abort(mc_core *core, mc_task *task, mc_fault fault);
+void mc_task_answered(mc_core *core, mc_task *task, mc_arena **arena, mc_value result,
+                      mc_fault fault);
+void mc_tasks_fail_all(mc_core *core, mc_worker *worker, mc_fault fault);
+
+/* exchange.c */
+void mc_exchange_enter(mc_core *core, mc_task *task, mc_arena **arena, mc_value record);
+void mc_exchange_leave(mc_core *core, mc_task *task); /* it has ended: fail those who need it */
+void mc_exchange_drop(mc_task *task);
+
+/* reply.c */
+void mc_reply_refusal(mc_core *core, const mc_origin *origin, const mc_error *err);
+void mc_reply_result(mc_core *core, const mc_origin *origin, mc_value result);
+void mc_reply_admitted(mc_core *core, const mc_request *request);
+mc_status mc_reply_part(mc_core *core, const mc_task *task, mc_value result, mc_fault fault,
+                        mc_error *err);
+void mc_reply_final(mc_core *core, const mc_request *request);
+
+/* supervise.c */
+mc_status mc_worker_join(mc_core *core, mc_bytes address, mc_value hello, mc_error *err);
+void mc_worker_init_ended(mc_core *core, mc_worker *worker, mc_fault fault);
+void mc_worker_lose(mc_core *core, mc_worker *worker, const char *cause);
+void mc_worker_dismiss(mc_core *core, mc_bytes address, const mc_error *why);
+int64_t mc_supervise(mc_core *core);
+
+/* broker_actor.c */
+mc_status mc_broker_actor_handle(mc_core *core, const mc_origin *origin, mc_value *result,
+                                 mc_error *err);
+
+/* admit.c. Each says what there is instead. A NULL name is the first mesh. */
+mc_status mc_find_mesh(mc_core *core, const char *name, mc_mesh **out, mc_error *err);
+mc_status mc_find_op(mc_value actors, const char *actor, const char *op, mc_value *out,
+                     mc_error *err);
+
+#endif

@@ -1,0 +1,223 @@
+/* An admitted request's life: queues and credits, results, and its one ending. */
+#include "broker/core/state.h"
+#include "codec/link.h"
+
+/* What may be on its way to one worker, or waiting there. An idle worker takes any size. */
+enum { RUNNING_BYTES = 64 << 20 };
+
+enum { CAST_LOG_LINES = 10 }; /* a second */
+
+void mc_request_free(mc_request *request) {
+    for (mc_task *task = request->tasks; task < request->tasks + request->count; task++) {
+        mc_msg_clear(&task->call);
+        mc_arena_destroy(&task->arena);
+    }
+    mc_arena_destroy(&request->origin.arena);
+    free(request);
+}
+
+static void unref(mc_core *core, mc_request *request) {
+    if (--request->refs)
+        return;
+    core->held_bytes -= request->held_bytes + request->result_bytes;
+    mc_request_free(request);
+}
+
+/* A call that cannot be queued for sending stays unanswered, and ends at its deadline. */
+static void send_within_credit(mc_core *core, mc_worker *worker) {
+    for (mc_task *task; (task = worker->unsent); worker->unsent = task->next) {
+        if (worker->running && (worker->running >= worker->credits ||
+                                worker->running_bytes + task->call_bytes > RUNNING_BYTES))
+            return;
+        task->sent = true;
+        worker->queued--;
+        worker->running++;
+        worker->running_bytes += task->call_bytes;
+        mc_core_tell(core, worker, &task->call);
+    }
+}
+
+void mc_request_start(mc_core *core, mc_request *request) {
+    request->unfinished = request->count;
+    request->refs = request->count + 1; /* each worker's queue, and the heap */
+    core->held_bytes += request->held_bytes;
+    if (request->origin.client)
+        DL_APPEND(request->origin.client->requests, request);
+    if (request->origin.spec.mode == MC_MODE_CAST)
+        mc_reply_admitted(core, request);
+    for (mc_task *task = request->tasks; task < request->tasks + request->count; task++) {
+        mc_worker *worker = task->worker;
+        DL_APPEND(worker->tasks, task);
+        worker->queued++;
+        if (!worker->unsent)
+            worker->unsent = task;
+        send_within_credit(core, worker);
+    }
+}
+
+/* The caller drops the queue's reference to the request. */
+static void dequeue(mc_task *task) {
+    mc_worker *worker = task->worker;
+    if (worker->unsent == task)
+        worker->unsent = task->next;
+    DL_DELETE(worker->tasks, task);
+    worker->queued -= !task->sent;
+    worker->running -= task->sent;
+    worker->running_bytes -= task->sent ? task->call_bytes : 0;
+}
+
+static void log_failed_cast(mc_core *core, const mc_request *request) {
+    const mc_task *task = request->first_fault;
+    core->counters.cast_failures++;
+    if (core->log_second != core->now_ms / 1000) {
+        core->log_second = core->now_ms / 1000;
+        core->log_lines = 0;
+    }
+    if (core->log_lines++ < CAST_LOG_LINES)
+        mc_core_log(core, "cast %.40s.%.40s failed on %s/%d: %s: %s", request->origin.spec.actor,
+                    request->origin.spec.op, task->worker->mesh->config->name, task->worker->rank,
+                    mc_status_name(task->fault.code), task->fault.message);
+}
+
+/* The caller drops the heap's reference. */
+static void end_request(mc_core *core, mc_request *request) {
+    mc_deadlines_remove(core, request);
+    if (!request->origin.client) {
+        mc_worker_init_ended(core, request->tasks->worker, request->tasks->fault);
+        return;
+    }
+    DL_DELETE(request->origin.client->requests, request);
+    if (request->origin.spec.mode != MC_MODE_CAST)
+        mc_reply_final(core, request);
+    else if (request->first_fault)
+        log_failed_cast(core, request);
+}
+
+static mc_fault keep_fault(mc_request *request, mc_fault fault) {
+    const char *copy = mc_arena_text(request->origin.arena, fault.message, strlen(fault.message));
+    return (mc_fault){fault.code, copy ? copy : "(no memory for the message)"};
+}
+
+static void end_task(mc_task *task, mc_fault fault) {
+    task->ended = true;
+    task->fault = fault;
+    task->request->unfinished--;
+    if (fault.code && !task->request->first_fault)
+        task->request->first_fault = task;
+}
+
+void mc_task_abort(mc_core *core, mc_task *task, mc_fault fault) {
+    if (task->aborted)
+        return;
+    task->aborted = true;
+    mc_pair pairs[2];
+    mc_value error = mc_link_error(pairs, fault.code, fault.message);
+    mc_core_tell_value(core, task->worker,
+                       MC_MAP_OF(mc_entry("type", mc_str("abort")),
+                                 mc_entry("id", mc_int(task->request->number)),
+                                 mc_entry("error", error)));
+}
+
+/* A task that was sent keeps its place and its credit until the worker answers the abort. */
+void mc_request_stop(mc_core *core, mc_request *request, mc_status code, const char *message) {
+    mc_fault fault = keep_fault(request, (mc_fault){code, message});
+    mc_task *end = request->tasks + request->count;
+    for (mc_task *task = request->tasks; task < end; task++) {
+        if (task->ended)
+            continue;
+        end_task(task, fault);
+        if (task->sent) {
+            mc_task_abort(core, task, fault);
+        } else {
+            dequeue(task);
+            request->refs--;
+            send_within_credit(core, task->worker);
+        }
+    }
+    for (mc_task *task = request->tasks; task < end; task++)
+        mc_exchange_drop(task);
+    end_request(core, request);
+    unref(core, request);
+}
+
+/* Results mostly come in order, so the search ends at once. */
+mc_task *mc_task_find(mc_worker *worker, mc_value id) {
+    for (mc_task *task = worker->tasks; id.kind == MC_INT && task && task->sent; task = task->next)
+        if (task->request->number == id.integer)
+            return task;
+    return NULL;
+}
+
+static bool wants_result(const mc_task *task) {
+    mc_mode mode = task->request->origin.spec.mode;
+    return task->request->origin.client && mode != MC_MODE_CAST &&
+           (mode != MC_MODE_FIRST || task == task->request->tasks);
+}
+
+/* Admission could not know a result's size. One no larger than its request always fits, as that
+ * request's bytes are about to be freed. */
+static mc_status check_result(mc_core *core, mc_request *request, size_t bytes, mc_error *err) {
+    const mc_limits *limits = &core->config->limits;
+    size_t total = request->result_bytes + bytes, held = mc_core_held_bytes(core);
+    if (total > (size_t)limits->message_bytes)
+        return mc_fail(
+            err, MC_TOO_LARGE,
+            "the work ran, but its results reach %zu bytes; limits.message_bytes is %lld", total,
+            (long long)limits->message_bytes);
+    if (total > request->held_bytes &&
+        held + bytes > (size_t)(limits->queue_bytes + limits->message_bytes))
+        return mc_fail(
+            err, MC_TOO_LARGE,
+            "the work ran, but the broker already holds %zu bytes of requests and unread "
+            "replies; limits.queue_bytes is %lld",
+            held, (long long)limits->queue_bytes);
+    return MC_OK;
+}
+
+static mc_status take_result(mc_core *core, mc_task *task, mc_arena **arena, mc_value result,
+                             mc_error *err) {
+    mc_request *request = task->request;
+    size_t bytes = mc_value_bytes(result);
+    MC_TRY(check_result(core, request, bytes, err));
+    if (request->origin.spec.mode == MC_MODE_STREAM)
+        return mc_reply_part(core, task, result, (mc_fault){MC_OK}, err);
+    task->result = result;
+    task->arena = *arena;
+    *arena = NULL;
+    request->result_bytes += bytes;
+    core->held_bytes += bytes;
+    return MC_OK;
+}
+
+static void finish_task(mc_core *core, mc_task *task, mc_arena **arena, mc_value result,
+                        mc_fault fault) {
+    mc_request *request = task->request;
+    mc_error err;
+    dequeue(task);
+    if (!task->ended) {
+        if (!fault.code && wants_result(task) && take_result(core, task, arena, result, &err))
+            fault = (mc_fault){err.code, err.text};
+        end_task(task, fault.code ? keep_fault(request, fault) : fault);
+        if (fault.code && request->origin.spec.mode == MC_MODE_STREAM)
+            mc_reply_part(core, task, mc_nil(), task->fault, &err); /* the final reply has it too */
+        mc_exchange_leave(core, task);
+        if (request->unfinished == 0) {
+            end_request(core, request);
+            request->refs--;
+        }
+    }
+    unref(core, request);
+}
+
+void mc_task_answered(mc_core *core, mc_task *task, mc_arena **arena, mc_value result,
+                      mc_fault fault) {
+    mc_worker *worker = task->worker;
+    worker->completed++;
+    finish_task(core, task, arena, result, fault);
+    send_within_credit(core, worker);
+}
+
+void mc_tasks_fail_all(mc_core *core, mc_worker *worker, mc_fault fault) {
+    while (worker->tasks)
+        finish_task(core, worker->tasks, NULL, mc_nil(), fault);
+}

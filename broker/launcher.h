@@ -1,0 +1,29 @@
+/* Starts and ends the workers that the broker launches, as processes or threads. All calls come
+ * from one thread, which must outlive the workers: the kernel kills each process when it ends. */
+#ifndef MC_BROKER_LAUNCHER_H
+#define MC_BROKER_LAUNCHER_H
+
+#include "broker/broker.h"
+
+typedef struct mc_launcher mc_launcher;
+
+/* Workers are numbered as the core numbers them. All arguments must outlive the launcher. */
+mc_status mc_launcher_new(const mc_config *config, const mc_launcher_options *options,
+                          const char *process_endpoint, const char *thread_endpoint,
+                          mc_launcher **out, mc_error *err);
+
+/* Asks every worker to stop, waits, and kills the processes that take too long. */
+void mc_launcher_destroy(mc_launcher **launcher);
+
+mc_status mc_launcher_start(mc_launcher *launcher, int32_t worker, mc_error *err);
+
+/* A thread can only be asked to stop. */
+void mc_launcher_kill(mc_launcher *launcher, int32_t worker);
+
+/* Readable when a worker has ended. */
+int mc_launcher_fd(const mc_launcher *launcher);
+
+/* Collects one worker that has ended, with how it did. False if there is none. */
+bool mc_launcher_reap(mc_launcher *launcher, int32_t *worker, mc_error *cause);
+
+#endif

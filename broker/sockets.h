@@ -1,0 +1,23 @@
+/* The broker's two ROUTER sockets, and the endpoints that they are bound to. */
+#ifndef MC_BROKER_SOCKETS_H
+#define MC_BROKER_SOCKETS_H
+
+#include "broker/config.h"
+
+#include <czmq.h>
+
+typedef struct {
+    const mc_config *config;
+    zsock_t *clients, *workers;
+    size_t listening;                          /* how many of config->listen are bound */
+    char endpoint[256], workers_endpoint[256]; /* resolved; the second may be empty */
+    char private_dir[32], process_endpoint[64], thread_endpoint[64];
+} mc_sockets;
+
+/* `sockets` starts zeroed. Close it after a failure too. */
+mc_status mc_sockets_open(mc_sockets *sockets, const mc_config *config, mc_error *err);
+
+/* Removes the ipc files. Replies still being sent get a few more seconds, in the background. */
+void mc_sockets_close(mc_sockets *sockets);
+
+#endif

@@ -1,6 +1,6 @@
 #include "codec/piece.h"
 
-#include "codec/float8.h"
+#include "codec/element.h"
 #include "codec/select.h"
 
 #include <inttypes.h>
@@ -54,6 +54,7 @@ typedef struct {
     mc_tensor *to;
     int32_t axis;
     int64_t from_start, to_start, size;
+    int64_t *targets; /* only when joining amaxes: for each source block, 1 + where it went */
 } transfer;
 
 static void transfer_data(const transfer *t) {
@@ -73,20 +74,41 @@ static bool same_scale(const uint8_t *a, const uint8_t *b, size_t width) {
     return x == y || ((x & MC_F32_ABS) > MC_F32_INF && (y & MC_F32_ABS) > MC_F32_INF);
 }
 
+static bool transfer_scale(const transfer *t, int64_t source, int64_t target, bool known) {
+    size_t width = mc_dtype_bytes(t->to->scale_dtype);
+    const uint8_t *from = t->from->scales.data + source * width;
+    uint8_t *to = t->to->scales.data + target * width;
+    if (!known)
+        memcpy(to, from, width);
+    if (!t->targets)
+        return same_scale(to, from, width);
+    mc_store_real(
+        to, MC_FLOAT32,
+        mc_amax_with((float)mc_load_real(to, MC_FLOAT32), (float)mc_load_real(from, MC_FLOAT32)));
+    bool straddles = t->targets[source] && t->targets[source] != target + 1;
+    t->targets[source] = target + 1;
+    return !straddles;
+}
+
+static mc_status fail_seam(const transfer *t, mc_error *err) {
+    return mc_fail(err, MC_BAD_ARGUMENT,
+                   "a seam along axis %d falls inside a [%" PRId64 ", %" PRId64 "] block, and %s "
+                   "split with `multiple` set to the block's size",
+                   t->axis, t->to->block[0], t->to->block[1],
+                   t->targets ? "the piece after it reaches into the next block;"
+                              : "the scales on its two sides differ; cast with `over`, or");
+}
+
 /* Gives each block in one row of blocks the scale of the source blocks that it overlaps. False if
  * one of them would need two scales. `known` marks the blocks that already have one. */
 static bool transfer_scale_row(const transfer *t, const mc_blocks *from, int64_t from_row,
                                const mc_blocks *to, int64_t to_row, bool *known) {
     bool by_columns = t->axis == t->to->ndim - 1;
     int64_t from_col = by_columns ? t->from_start : 0, to_col = by_columns ? t->to_start : 0;
-    size_t width = mc_dtype_bytes(t->to->scale_dtype);
     for (int64_t left = by_columns ? t->size : to->cols, step; left > 0; left -= step) {
         int64_t source = from_row * from->grid_cols + from_col / from->block_cols;
         int64_t target = to_row * to->grid_cols + to_col / to->block_cols;
-        const uint8_t *scale = t->from->scales.data + source * width;
-        if (!known[target])
-            memcpy(t->to->scales.data + target * width, scale, width);
-        else if (!same_scale(t->to->scales.data + target * width, scale, width))
+        if (!transfer_scale(t, source, target, known[target]))
             return false;
         known[target] = true;
         step = least(from->block_cols - from_col % from->block_cols,
@@ -110,11 +132,7 @@ static mc_status transfer_scales(const transfer *t, bool *known, mc_error *err) 
         for (int64_t left = by_columns ? to.rows : t->size * inner, step; left > 0; left -= step) {
             if (!transfer_scale_row(t, &from, from_row / from.block_rows, &to,
                                     to_row / to.block_rows, known))
-                return mc_fail(err, MC_BAD_ARGUMENT,
-                               "a seam along axis %d falls inside a [%" PRId64 ", %" PRId64
-                               "] block, and the scales on its two sides differ; cast with `over`, "
-                               "or split with `multiple` set to the block's size",
-                               t->axis, t->to->block[0], t->to->block[1]);
+                return fail_seam(t, err);
             step = least(from.block_rows - from_row % from.block_rows,
                          to.block_rows - to_row % to.block_rows);
             from_row += step;
@@ -176,8 +194,8 @@ static mc_status check_joinable(const mc_tensor *first, const mc_tensor *piece, 
     return MC_OK;
 }
 
-mc_status mc_join_describe(mc_arena *arena, const mc_tensor *pieces, size_t count, int64_t axis,
-                           mc_tensor *out, mc_error *err) {
+static mc_status join_scales(mc_arena *arena, const mc_tensor *pieces, size_t count, int64_t axis,
+                             bool are_amaxes, mc_tensor *out, mc_error *err) {
     int32_t along;
     int64_t size = 0;
     bool *known = NULL;
@@ -189,10 +207,23 @@ mc_status mc_join_describe(mc_arena *arena, const mc_tensor *pieces, size_t coun
     MC_TRY(resized(arena, pieces, along, size, out, &known, err));
     for (transfer t = {pieces, out, along}; known && t.from < pieces + count; t.from++) {
         t.size = t.from->shape[along];
+        if (are_amaxes && !(t.targets = mc_arena_alloc(arena, t.from->scales.size / sizeof(float),
+                                                       sizeof *t.targets)))
+            return mc_fail_memory(err);
         MC_TRY(transfer_scales(&t, known, err));
         t.to_start += t.size;
     }
     return MC_OK;
+}
+
+mc_status mc_join_describe(mc_arena *arena, const mc_tensor *pieces, size_t count, int64_t axis,
+                           mc_tensor *out, mc_error *err) {
+    return join_scales(arena, pieces, count, axis, false, out, err);
+}
+
+mc_status mc_join_amaxes(mc_arena *arena, const mc_tensor *pieces, size_t count, int64_t axis,
+                         mc_tensor *out, mc_error *err) {
+    return join_scales(arena, pieces, count, axis, true, out, err);
 }
 
 mc_status mc_join_tensors(mc_arena *arena, const mc_tensor *pieces, size_t count, int64_t axis,

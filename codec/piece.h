@@ -40,6 +40,11 @@ mc_status mc_piece_cut(mc_arena *arena, const mc_tensor *whole, mc_piece piece, 
 mc_status mc_join_describe(mc_arena *arena, const mc_tensor *pieces, size_t count, int64_t axis,
                            mc_tensor *out, mc_error *err);
 
+/* Like mc_join_describe, for pieces whose "scales" are their blocks' amaxes: each block of the
+ * whole takes the largest. Fails if a piece's block straddles two blocks of the whole. */
+mc_status mc_join_amaxes(mc_arena *arena, const mc_tensor *pieces, size_t count, int64_t axis,
+                         mc_tensor *out, mc_error *err);
+
 mc_status mc_join_tensors(mc_arena *arena, const mc_tensor *pieces, size_t count, int64_t axis,
                           mc_tensor *out, mc_error *err);
 

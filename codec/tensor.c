@@ -83,7 +83,8 @@ mc_tensor mc_tensor_scales(const mc_tensor *tensor) {
     return (mc_tensor){.dtype = tensor->scale_dtype,
                        .ndim = 2,
                        .shape = {blocks.grid_rows, blocks.grid_cols},
-                       .data = tensor->scales};
+                       .data = tensor->scales,
+                       .on_device = tensor->on_device};
 }
 
 const char *mc_scaling_name(mc_scaling scaling) {

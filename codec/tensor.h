@@ -23,6 +23,7 @@ typedef struct {
     int32_t ndim;
     int64_t shape[MC_TENSOR_DIMS];
     mc_bytes data;
+    bool on_device; /* its data and scales are a back end's own allocations */
 
     mc_scaling scaling;
     mc_dtype scale_dtype; /* MC_FLOAT32, or with MC_SCALE_INV also MC_E8M0 */
@@ -63,6 +64,11 @@ const char *mc_scaling_name(mc_scaling scaling);
 
 /* Allocates data.size and scales.size bytes of host memory. */
 mc_status mc_tensor_alloc(mc_tensor *tensor, mc_arena *arena, mc_error *err);
+
+/* Of its data and scales together. */
+static inline size_t mc_tensor_bytes(const mc_tensor *tensor) {
+    return tensor->data.size + tensor->scales.size;
+}
 
 int64_t mc_tensor_count(const mc_tensor *tensor);
 

@@ -1,0 +1,248 @@
+#include "actors/desk.h"
+
+#include "codec/link.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+#include <utlist.h>
+
+static void free_item(mc_item *item) {
+    mc_arena *arena = item ? item->arena : NULL;
+    mc_arena_destroy(&arena);
+}
+
+static void free_letter(mc_letter *letter) {
+    mc_msg_clear(&letter->msg);
+    free(letter);
+}
+
+static void drop_all(mc_desk *desk) {
+    for (mc_item *next; desk->queue; desk->queue = next) {
+        next = desk->queue->next;
+        free_item(desk->queue);
+    }
+    for (mc_letter *next; desk->letters; desk->letters = next) {
+        next = desk->letters->next;
+        free_letter(desk->letters);
+    }
+    free_item(desk->answer);
+    desk->answer = NULL;
+}
+
+static struct timespec from_now(double ms) {
+    struct timespec at;
+    clock_gettime(CLOCK_MONOTONIC, &at);
+    int64_t ns = at.tv_nsec + (int64_t)(ms * 1e6);
+    return (struct timespec){at.tv_sec + ns / 1000000000, ns % 1000000000};
+}
+
+/* With the lock held. False once `until` has passed. */
+static bool wait_until(mc_desk *desk, const struct timespec *until) {
+    return pthread_cond_clockwait(&desk->changed, &desk->lock, CLOCK_MONOTONIC, until) != ETIMEDOUT;
+}
+
+/* Ends a hold of the lock, with the current call's state. */
+static mc_status unlock_with_state(mc_desk *desk, mc_error *err) {
+    mc_status status = desk->aborted.code;
+    if (status)
+        *err = desk->aborted;
+    pthread_mutex_unlock(&desk->lock);
+    return status;
+}
+
+/* `finished` is no longer the current item, if it was. */
+static mc_status post(mc_desk *desk, int64_t incarnation, const mc_item *finished, mc_value record,
+                      mc_error *err) {
+    mc_letter *letter = calloc(1, sizeof *letter);
+    if (!letter)
+        return mc_fail_memory(err);
+    mc_status status = mc_encode(record, MC_FRAMES_LARGE, &letter->msg, err);
+    pthread_mutex_lock(&desk->lock);
+    bool wanted = !status && incarnation == desk->incarnation, first = !desk->letters;
+    if (wanted)
+        DL_APPEND(desk->letters, letter);
+    if (finished && desk->current == finished)
+        desk->current = NULL;
+    pthread_mutex_unlock(&desk->lock);
+    if (!wanted)
+        free_letter(letter);
+    else if (first)
+        eventfd_write(desk->wake_fd, 1);
+    return status;
+}
+
+static mc_status link_check(void *context, mc_error *err) {
+    pthread_mutex_lock(&((mc_desk *)context)->lock);
+    return unlock_with_state(context, err);
+}
+
+static mc_status link_sleep(void *context, double ms, mc_error *err) {
+    mc_desk *desk = context;
+    struct timespec until = from_now(ms);
+    pthread_mutex_lock(&desk->lock);
+    while (!desk->aborted.code && wait_until(desk, &until)) {
+    }
+    return unlock_with_state(desk, err);
+}
+
+static mc_status link_exchange(void *context, mc_arena *arena, mc_value keys, mc_value *answer,
+                               mc_error *err) {
+    mc_desk *desk = context;
+    mc_value record = mc_map_with(arena, keys, "type", mc_str("exchange"));
+    record = mc_map_with(arena, record, "id", desk->current->id);
+    MC_TRY(mc_arena_check(arena, err));
+    MC_TRY(post(desk, desk->current->incarnation, NULL, record, err));
+    pthread_mutex_lock(&desk->lock);
+    while (!desk->aborted.code && !desk->answer)
+        pthread_cond_wait(&desk->changed, &desk->lock);
+    mc_item *item = desk->answer;
+    desk->answer = NULL;
+    mc_status status = unlock_with_state(desk, err);
+    if (!status && item->fault)
+        status = (*err = *item->fault).code;
+    if (!status)
+        *answer = mc_value_copy(arena, item->record);
+    free_item(item);
+    return status ? status : mc_arena_check(arena, err);
+}
+
+mc_status mc_desk_init(mc_desk *desk, mc_error *err) {
+    *desk = (mc_desk){PTHREAD_MUTEX_INITIALIZER,
+                      PTHREAD_COND_INITIALIZER,
+                      eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                      {{link_check, desk}, link_sleep, link_exchange}};
+    return desk->wake_fd < 0 ? mc_fail(err, MC_FAILED, "eventfd: %m") : MC_OK;
+}
+
+void mc_desk_clear(mc_desk *desk) {
+    drop_all(desk);
+    close(desk->wake_fd);
+}
+
+/* With the lock held. */
+static void abort_current(mc_desk *desk, mc_status code, const char *why) {
+    if (!desk->aborted.code)
+        mc_error_set(&desk->aborted, code, "%s", why);
+    pthread_cond_signal(&desk->changed);
+}
+
+void mc_desk_close(mc_desk *desk, const mc_error *why) {
+    pthread_mutex_lock(&desk->lock);
+    if (why && !desk->closed)
+        desk->outcome = *why;
+    desk->closed = true;
+    abort_current(desk, MC_WORKER_LOST, "the worker is stopping");
+    pthread_mutex_unlock(&desk->lock);
+    eventfd_write(desk->wake_fd, 1);
+}
+
+void mc_desk_add(mc_desk *desk, mc_item *item) {
+    pthread_mutex_lock(&desk->lock);
+    item->incarnation = desk->incarnation;
+    DL_APPEND(desk->queue, item);
+    pthread_mutex_unlock(&desk->lock);
+}
+
+void mc_desk_ring(mc_desk *desk) {
+    pthread_cond_signal(&desk->changed);
+}
+
+static bool is_current(const mc_desk *desk, mc_value id) {
+    return desk->current && desk->current->incarnation == desk->incarnation &&
+           mc_value_equal(desk->current->id, id);
+}
+
+void mc_desk_answer(mc_desk *desk, mc_item *exchanged) {
+    pthread_mutex_lock(&desk->lock);
+    bool awaited = is_current(desk, exchanged->id) && !desk->aborted.code && !desk->answer;
+    if (awaited)
+        desk->answer = exchanged;
+    pthread_mutex_unlock(&desk->lock);
+    if (!awaited)
+        free_item(exchanged);
+}
+
+void mc_desk_abort(mc_desk *desk, mc_value id, const mc_error *why) {
+    mc_item *item = NULL;
+    pthread_mutex_lock(&desk->lock);
+    if (is_current(desk, id))
+        abort_current(desk, why->code, why->text);
+    else
+        for (item = desk->queue; item && !mc_value_equal(item->id, id);)
+            item = item->next;
+    if (item)
+        DL_DELETE(desk->queue, item);
+    pthread_mutex_unlock(&desk->lock);
+    if (item)
+        mc_desk_reply(desk, item, mc_nil(), why);
+}
+
+int64_t mc_desk_restart(mc_desk *desk) {
+    pthread_mutex_lock(&desk->lock);
+    int64_t incarnation = ++desk->incarnation;
+    drop_all(desk);
+    abort_current(desk, MC_WORKER_LOST, "the worker lost its broker");
+    pthread_mutex_unlock(&desk->lock);
+    return incarnation;
+}
+
+mc_letter *mc_desk_take_letters(mc_desk *desk, bool *closed) {
+    pthread_mutex_lock(&desk->lock);
+    mc_letter *letters = desk->letters;
+    desk->letters = NULL;
+    *closed = desk->closed;
+    pthread_mutex_unlock(&desk->lock);
+    return letters;
+}
+
+mc_item *mc_desk_next(mc_desk *desk, double wait_ms, bool *closed) {
+    pthread_mutex_lock(&desk->lock);
+    desk->current = NULL;
+    if (!desk->queue && wait_ms >= 0)
+        for (struct timespec until = from_now(wait_ms);
+             !desk->queue && !desk->closed && wait_until(desk, &until);) {
+        }
+    while (!desk->queue && !desk->closed && wait_ms < 0)
+        pthread_cond_wait(&desk->changed, &desk->lock);
+    *closed = desk->closed;
+    mc_item *item = *closed ? NULL : desk->queue;
+    if (item) {
+        DL_DELETE(desk->queue, item);
+        desk->current = item;
+        desk->aborted.code = MC_OK;
+    }
+    pthread_mutex_unlock(&desk->lock);
+    return item;
+}
+
+static mc_status post_result(mc_desk *desk, const mc_item *item, mc_value result,
+                             const mc_error *error, mc_error *err) {
+    mc_pair pairs[2];
+    mc_pair outcome = error ? mc_entry("error", mc_link_error(pairs, error->code, error->text))
+                            : mc_entry("result", result);
+    return post(desk, item->incarnation, item,
+                MC_MAP_OF(mc_entry("type", mc_str("result")), mc_entry("id", item->id), outcome),
+                err);
+}
+
+/* A worker that cannot even report an error stops, so that its callers hear of it. */
+void mc_desk_reply(mc_desk *desk, mc_item *item, mc_value result, const mc_error *error) {
+    mc_error why, err;
+    if (post_result(desk, item, result, error, &why) &&
+        post_result(desk, item, result, &why, &err)) {
+        mc_desk_close(desk, &err);
+        mc_desk_discard(desk, item);
+        return;
+    }
+    free_item(item);
+}
+
+void mc_desk_discard(mc_desk *desk, mc_item *item) {
+    pthread_mutex_lock(&desk->lock);
+    if (desk->current == item)
+        desk->current = NULL;
+    pthread_mutex_unlock(&desk->lock);
+    free_item(item);
+}

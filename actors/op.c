@@ -1,0 +1,165 @@
+#include "actors/op.h"
+
+#include "actors/actors.h"
+#include "codec/text.h"
+
+enum { NAME_BYTES = 255 };
+
+static const mc_actor *const actors[] = {&mc_worker_actor, &mc_tensor_actor};
+
+mc_status mc_op_find(const char *actor, const char *op, const mc_actor **actor_out,
+                     const mc_op **op_out, mc_error *err) {
+    const mc_actor *found = NULL;
+    for (size_t i = 0; i < MC_COUNT(actors); i++)
+        found = strcmp(actor, actors[i]->name) == 0 ? actors[i] : found;
+    if (!found)
+        return mc_fail(err, MC_UNKNOWN_ACTOR, "unknown actor '%.60s' (known: worker, tensor)",
+                       actor);
+    *actor_out = found;
+    for (size_t i = 0; i < found->row_count; i++) {
+        *op_out = mc_actor_op(found, i);
+        if (strcmp(op, (*op_out)->name) == 0)
+            return MC_OK;
+    }
+    char known[400] = "";
+    for (size_t i = 0; i < found->row_count; i++)
+        mc_text_list(known, sizeof known, mc_actor_op(found, i)->name);
+    return mc_fail(err, MC_UNKNOWN_OP, "unknown op '%.60s' (known: %s)", op, known);
+}
+
+static mc_status read_name(mc_value value, const char *name, const char **out, mc_error *err) {
+    MC_TRY(mc_as_text(value, name, out, err));
+    if (value.size == 0 || value.size > NAME_BYTES)
+        return mc_fail(err, MC_BAD_ARGUMENT, "%s must be a name of 1 to %d bytes", name,
+                       NAME_BYTES);
+    return MC_OK;
+}
+
+static mc_status check_tensor(const mc_param *param, mc_value value, mc_error *err) {
+    const char *name;
+    double number;
+    bool or_number = param->type == MC_ARG_OPERAND;
+    if (value.kind == MC_STR)
+        return read_name(value, param->name, &name, err);
+    if (value.kind == MC_TENSOR || (or_number && !mc_as_real(value, param->name, &number, err)))
+        return MC_OK;
+    /* A config's steps are checked before their maps have been read as tensors. */
+    if (mc_map_get(value, "dtype").kind && mc_map_get(value, "shape").kind &&
+        mc_map_get(value, "data").kind)
+        return MC_OK;
+    return mc_fail(err, MC_BAD_ARGUMENT,
+                   "%s must be %sa tensor ({dtype, shape, data}) or the name of one, not %s",
+                   param->name, or_number ? "a number, " : "", mc_value_kind_name(value));
+}
+
+static mc_status read_argument(const mc_param *param, mc_value value, void *slot, mc_error *err) {
+    const char *name = param->name;
+    switch (param->type) {
+    case MC_ARG_TENSOR:
+    case MC_ARG_OPERAND:
+        *(mc_value *)slot = value;
+        return check_tensor(param, value, err);
+    case MC_ARG_LIST:
+    case MC_ARG_MAP:
+        *(mc_value *)slot = value;
+        return mc_as_kind(value, name, param->type == MC_ARG_LIST ? MC_LIST : MC_MAP, err);
+    case MC_ARG_INT:
+        return mc_as_int(value, name, param->least, param->most, slot, err);
+    case MC_ARG_NUMBER:
+        return mc_as_real(value, name, slot, err);
+    case MC_ARG_FLAG:
+        return mc_as_bool(value, name, slot, err);
+    case MC_ARG_TEXT:
+        return mc_as_text(value, name, slot, err);
+    case MC_ARG_NAME:
+        return read_name(value, name, slot, err);
+    case MC_ARG_CHOICE:
+        return mc_as_choice(value, name, param->choices, slot, err);
+    case MC_ARG_DTYPE:
+        return mc_as_dtype(value, name, slot, err);
+    case MC_ARG_BLOCK:
+        return mc_as_block(value, slot, err);
+    case MC_ARG_INTS:
+        return mc_as_ints(value, name, MC_TENSOR_DIMS, ((mc_ints *)slot)->items,
+                          &((mc_ints *)slot)->count, err);
+    default:
+        if (mc_as_split(value, slot, err))
+            return mc_fail(err, MC_BAD_ARGUMENT, "%s: %s", name, err->text);
+        return MC_OK;
+    }
+}
+
+mc_status mc_op_bind(const mc_actor *actor, const mc_op *op, mc_value given, bool x_is_implied,
+                     mc_arena *arena, void **args, mc_error *err) {
+    size_t count = mc_op_param_count(op);
+    const char *names[MC_OP_PARAMS];
+    mc_value values[MC_OP_PARAMS];
+    for (size_t i = 0; i < count; i++) {
+        names[i] = op->params[i]->name;
+        values[i] = op->open ? mc_map_get(given, names[i]) : mc_nil();
+    }
+    if (!op->open)
+        MC_TRY(mc_map_pick(given, names, count, "argument", values, err));
+    if (!(*args = mc_arena_alloc(arena, 1, actor->args_size)))
+        return mc_fail_memory(err);
+    for (size_t i = 0; i < count; i++) {
+        const mc_param *param = op->params[i];
+        mc_value value = values[i].kind ? values[i] : param->fallback;
+        bool implied =
+            x_is_implied && param->type == MC_ARG_TENSOR && strcmp(param->name, "x") == 0;
+        if (value.kind)
+            MC_TRY(read_argument(param, value, (char *)*args + param->offset, err));
+        else if (param->required && !implied)
+            return mc_fail(err, MC_BAD_ARGUMENT, "%s.%s needs the argument '%s'", actor->name,
+                           op->name, param->name);
+    }
+    return MC_OK;
+}
+
+static mc_value describe_param(mc_arena *arena, const mc_param *param) {
+    static const char *const types[] = {
+        [MC_ARG_TENSOR] = "tensor",
+        [MC_ARG_OPERAND] = "tensor or number",
+        [MC_ARG_LIST] = "list",
+        [MC_ARG_MAP] = "map",
+        [MC_ARG_INT] = "integer",
+        [MC_ARG_NUMBER] = "number",
+        [MC_ARG_FLAG] = "boolean",
+        [MC_ARG_TEXT] = "string",
+        [MC_ARG_NAME] = "name",
+        [MC_ARG_CHOICE] = "string",
+        [MC_ARG_DTYPE] = "dtype",
+        [MC_ARG_BLOCK] = "[rows, columns]",
+        [MC_ARG_INTS] = "list of integers",
+        [MC_ARG_SPLIT] = "axis or {axis, over, multiple}",
+    };
+    mc_value map = mc_map(arena, 4);
+    mc_map_add(&map, "type", mc_str(types[param->type]));
+    mc_map_add(&map, "required", mc_bool(param->required));
+    mc_map_add(&map, "default", param->fallback);
+    mc_map_add(&map, "help", mc_str(param->help));
+    return map;
+}
+
+static mc_value describe_op(mc_arena *arena, const mc_op *op) {
+    mc_value args = mc_map(arena, MC_OP_PARAMS), map = mc_map(arena, 3);
+    for (size_t i = 0; i < mc_op_param_count(op); i++)
+        mc_map_add(&args, op->params[i]->name, describe_param(arena, op->params[i]));
+    mc_map_add(&map, "help", mc_str(op->help));
+    mc_map_add(&map, "stateful", mc_bool(op->stateful));
+    mc_map_add(&map, "args", args);
+    return map;
+}
+
+mc_value mc_actors_describe(mc_arena *arena) {
+    mc_value all = mc_map(arena, MC_COUNT(actors));
+    for (size_t i = 0; i < MC_COUNT(actors); i++) {
+        mc_value ops = mc_map(arena, actors[i]->row_count);
+        for (size_t row = 0; row < actors[i]->row_count; row++) {
+            const mc_op *op = mc_actor_op(actors[i], row);
+            mc_map_add(&ops, op->name, describe_op(arena, op));
+        }
+        mc_map_add(&all, actors[i]->name, ops);
+    }
+    return all;
+}

@@ -1,0 +1,230 @@
+#include "actors/uplink.h"
+
+#include "actors/actors.h"
+#include "codec/text.h"
+#include "codec/wire.h"
+#include "meshcast/version.h"
+
+#include <czmq.h>
+#include <sys/eventfd.h>
+
+enum {
+    CREDITS = 1024,
+    TURN_MESSAGES = 64,
+    LINGER_MS = 500,
+    /* A rank may be held by this worker's dead predecessor until its heartbeats are missed. */
+    HELLO_TRIES = 7
+};
+
+struct mc_uplink {
+    const mc_worker_options *options;
+    const mc_backend *backend;
+    mc_desk *desk;
+    zsock_t *socket;
+    pthread_t thread;
+    int64_t incarnation;
+    int refusals;
+};
+
+static void send_record(mc_uplink *self, mc_value record) {
+    mc_msg msg = {0};
+    mc_error err;
+    if (mc_encode(record, MC_FRAMES_NEVER, &msg, &err) == MC_OK)
+        mc_wire_send(zsock_resolve(self->socket), NULL, 0, &msg);
+    mc_msg_clear(&msg);
+}
+
+static void send_ping(mc_uplink *self, size_t bytes) {
+    send_record(self, MC_MAP_OF(mc_entry("type", mc_str("ping")),
+                                mc_entry("incarnation", mc_int(self->incarnation)),
+                                mc_entry("bytes", mc_int((int64_t)bytes))));
+}
+
+/* If memory is short this sends nothing; the broker answers the next ping by asking again. */
+static void send_hello(mc_uplink *self) {
+    mc_arena *arena = mc_arena_new();
+    mc_value actors = arena ? mc_actors_describe(arena) : mc_nil();
+    mc_value capabilities[] = {mc_str("batch"), mc_str("heartbeat")};
+    mc_error err;
+    self->incarnation = mc_desk_restart(self->desk);
+    if (arena && mc_arena_check(arena, &err) == MC_OK)
+        send_record(
+            self,
+            MC_MAP_OF(mc_entry("type", mc_str("hello")), mc_entry("v", mc_int(MC_PROTOCOL_VERSION)),
+                      mc_entry("mesh", mc_str(self->options->mesh)),
+                      mc_entry("rank", mc_int(self->options->rank)),
+                      mc_entry("incarnation", mc_int(self->incarnation)),
+                      mc_entry("pid", mc_int(getpid())),
+                      mc_entry("device", mc_str(self->backend->name)),
+                      mc_entry("kernels", mc_str(self->backend->kernels)),
+                      mc_entry("credits", mc_int(CREDITS)),
+                      mc_entry("capabilities", (mc_value){MC_LIST, 2, .items = capabilities}),
+                      mc_entry("actors", actors)));
+    mc_arena_destroy(&arena);
+}
+
+static void hear_control(mc_uplink *self, mc_value type, const mc_item *item) {
+    mc_error why;
+    mc_link_read_error(mc_map_get(item->record, "error"), &why);
+    if (mc_value_is(type, "abort")) {
+        mc_desk_abort(self->desk, item->id, &why);
+    } else if (mc_value_is(type, "unknown")) {
+        if (mc_value_equal(mc_map_get(item->record, "incarnation"), mc_int(self->incarnation)))
+            send_hello(self);
+    } else if (mc_value_is(type, "stop")) {
+        mc_error_prefix(&why, "the broker refused this worker");
+        if (why.code != MC_UNAVAILABLE || ++self->refusals >= HELLO_TRIES)
+            mc_desk_close(self->desk, &why);
+    }
+}
+
+/* Takes the item. */
+static void hear(mc_uplink *self, mc_item *item) {
+    mc_value type = mc_map_get(item->record, "type");
+    if (mc_value_is(type, "call") || mc_value_is(type, "welcome")) {
+        self->refusals = 0;
+        mc_desk_add(self->desk, item);
+    } else if (mc_value_is(type, "exchanged")) {
+        mc_desk_answer(self->desk, item);
+    } else {
+        hear_control(self, type, item);
+        mc_desk_discard(self->desk, item);
+    }
+}
+
+/* A fault inside a call is that call's error. Any other would lose a record unanswered. */
+static mc_status read_item(mc_arena *arena, mc_msg *msg, size_t *offset, mc_item **out,
+                           mc_error *err) {
+    mc_item *item = *out = mc_arena_alloc(arena, 1, sizeof *item);
+    if (!item)
+        return mc_fail_memory(err);
+    mc_status status =
+        mc_decode_next(arena, mc_msg_frames(msg), msg->count, offset, &item->record, err);
+    item->arena = arena;
+    item->id = mc_map_get(item->record, "id");
+    if (status == MC_OK)
+        return MC_OK;
+    mc_error *fault = item->id.kind ? mc_arena_alloc(arena, 1, sizeof *fault) : NULL;
+    if (!fault)
+        return status;
+    *fault = *err;
+    item->fault = fault;
+    return MC_OK;
+}
+
+static mc_status read_message(mc_uplink *self, mc_msg *msg, mc_error *err) {
+    if (msg->count == 0)
+        return mc_fail_memory(err);
+    for (size_t offset = 0; offset < mc_msg_frames(msg)->size;) {
+        mc_arena *arena = mc_arena_new();
+        mc_item *item;
+        mc_status status = arena ? read_item(arena, msg, &offset, &item, err) : mc_fail_memory(err);
+        if (status) {
+            mc_arena_destroy(&arena);
+            return status;
+        }
+        hear(self, item);
+    }
+    return MC_OK;
+}
+
+static void receive(mc_uplink *self) {
+    mc_msg msg = {0};
+    mc_error err;
+    for (int i = 0; i < TURN_MESSAGES && mc_wire_receive(zsock_resolve(self->socket), &msg); i++) {
+        if (read_message(self, &msg, &err)) {
+            mc_error_prefix(&err, "cannot read the broker's message");
+            mc_desk_close(self->desk, &err);
+        }
+        mc_msg_clear(&msg);
+    }
+    mc_desk_ring(self->desk);
+}
+
+/* False once the desk has closed. */
+static bool send_letters(mc_uplink *self) {
+    void *socket = zsock_resolve(self->socket);
+    mc_batch batch = {0};
+    bool closed;
+    for (mc_letter *letter = mc_desk_take_letters(self->desk, &closed), *next; letter;
+         letter = next) {
+        next = letter->next;
+        if (!mc_batch_add(&batch, &letter->msg)) {
+            mc_batch_send(&batch, socket, NULL, 0);
+            if (mc_msg_bytes(&letter->msg) >= MC_BYTES_PER_HEARTBEAT)
+                send_ping(self, mc_msg_bytes(&letter->msg));
+            mc_wire_send(socket, NULL, 0, &letter->msg);
+        }
+        free(letter);
+    }
+    mc_batch_send(&batch, socket, NULL, 0);
+    return !closed;
+}
+
+static void *serve(void *argument) {
+    mc_uplink *self = argument;
+    enum { BROKER, DESK, STOP, SOURCES };
+    zmq_pollitem_t sources[SOURCES] = {[BROKER] = {zsock_resolve(self->socket), 0, ZMQ_POLLIN},
+                                       [DESK] = {NULL, self->desk->wake_fd, ZMQ_POLLIN},
+                                       [STOP] = {NULL, self->options->stop_fd, ZMQ_POLLIN}};
+    int64_t beat_at_ms = zclock_mono() + MC_HEARTBEAT_MS;
+    send_hello(self);
+    do {
+        int64_t wait_ms = beat_at_ms - zclock_mono();
+        if (wait_ms <= 0) {
+            send_ping(self, 0);
+            beat_at_ms += MC_HEARTBEAT_MS - wait_ms;
+        } else if (zmq_poll(sources, self->options->stop_fd < 0 ? STOP : SOURCES, wait_ms) > 0) {
+            if (sources[DESK].revents)
+                eventfd_read(self->desk->wake_fd, &(eventfd_t){0});
+            if (sources[BROKER].revents)
+                receive(self);
+            if (sources[STOP].revents)
+                mc_desk_close(self->desk, NULL);
+        }
+    } while (send_letters(self));
+    send_record(self, MC_MAP_OF(mc_entry("type", mc_str("bye"))));
+    return NULL;
+}
+
+/* No high-water marks: credits bound both directions, and a full queue would hold up aborts. */
+static mc_status connect_and_serve(mc_uplink *self, mc_error *err) {
+    const char *endpoint = self->options->endpoint;
+    if (!(self->socket = zsock_new(ZMQ_DEALER)))
+        return mc_fail(err, MC_FAILED, "cannot make a socket: %s", zmq_strerror(errno));
+    zsock_set_sndhwm(self->socket, 0);
+    zsock_set_rcvhwm(self->socket, 0);
+    zsock_set_linger(self->socket, LINGER_MS);
+    zsock_set_ipv6(self->socket, strchr(endpoint, '[') != NULL);
+    if (zmq_connect(zsock_resolve(self->socket), endpoint) != 0)
+        return mc_fail(err, MC_BAD_ARGUMENT, "cannot connect to '%s': %s", endpoint,
+                       zmq_strerror(errno));
+    if ((errno = pthread_create(&self->thread, NULL, serve, self)) != 0)
+        return mc_fail(err, MC_FAILED, "pthread_create: %m");
+    return MC_OK;
+}
+
+mc_status mc_uplink_start(const mc_worker_options *options, const mc_backend *backend,
+                          mc_desk *desk, mc_uplink **out, mc_error *err) {
+    mc_uplink *self = malloc(sizeof *self);
+    if (!self)
+        return mc_fail_memory(err);
+    *self = (mc_uplink){options, backend, desk};
+    mc_status status = connect_and_serve(self, err);
+    if (status == MC_OK) {
+        *out = self;
+        return MC_OK;
+    }
+    zsock_destroy(&self->socket);
+    free(self);
+    return status;
+}
+
+void mc_uplink_destroy(mc_uplink **uplink) {
+    if (!*uplink)
+        return;
+    pthread_join((*uplink)->thread, NULL);
+    zsock_destroy(&(*uplink)->socket);
+    free(*uplink);
+    *uplink = NULL;
+}

@@ -5,8 +5,8 @@ constexpr int TILE = THREADS * IN_FLIGHT;
 
 /* A CTA takes TILE consecutive vectors at a time. Its threads all make the same trips. */
 #define MC_EACH_TILE(tile, vectors)                                                                \
-    for (int64_t tile = (int64_t)blockIdx.x * TILE; tile < (vectors);                              \
-         tile += (int64_t)gridDim.x * TILE)
+    for (int64_t tile = (int64_t)blockIdx.x * TILE; (tile) < (vectors);                            \
+         (tile) += (int64_t)gridDim.x * TILE)
 
 MC_DEVICE int64_t in_tile(int64_t tile, int i) {
     return tile + i * THREADS + threadIdx.x;

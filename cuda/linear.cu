@@ -73,7 +73,7 @@ MC_DEVICE void load_scaled(const mc_operand &operand, int64_t row, int64_t col, 
 }
 
 /* A warp for each element of y. Neighbouring warps share a row of the weight through the cache. */
-static __global__ void __launch_bounds__(THREADS) linear_thin(MC_ARGS(mc_linear_job) job) {
+static __global__ void __launch_bounds__(THREADS, 2) linear_thin(MC_ARGS(mc_linear_job) job) {
     int64_t rows = job.x.blocks.rows;
     unsigned lane = threadIdx.x % 32;
     MC_EACH(i, rows * job.weight.blocks.rows * 32) {

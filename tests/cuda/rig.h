@@ -29,7 +29,7 @@ void *rig_buffer(mc_dtype dtype, int64_t count, int skew);
 void *rig_random(mc_dtype dtype, int64_t count, int skew, bool special);
 
 /* Lets each element of an output buffer differ by so much, besides its last place. */
-double *rig_tolerance(const void *buffer);
+double *rig_tolerance(const void *start);
 
 /* Runs a job whose pointers are all such buffers, compares every buffer, and frees them. */
 void rig_compare(mc_job job);

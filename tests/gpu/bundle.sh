@@ -7,7 +7,7 @@ programs=(meshcast libmeshcast_cuda.so test_cuda_jobs test_cuda_memory test_cuda
 most_mib=40
 
 # glibc and the compiler's runtime stay the host's, as NVIDIA's libraries are loaded beside them.
-hosts_own='/(ld-linux[^/]*|lib(c|m|dl|rt|pthread|resolv|mvec|stdc\+\+|gcc_s|cu[a-zA-Z]*|nccl))\.so'
+hosts_own='/(ld-linux[^/]*|lib(c|m|dl|rt|pthread|resolv|mvec|stdc\+\+|gcc_s|cuda|cudart|cublasLt|nccl))\.so'
 
 fail() {
     echo "bundle.sh: $1" >&2
@@ -21,19 +21,28 @@ for program in "${programs[@]}"; do
     [[ -f $build/$program ]] ||
         fail "$build has no $program: build all, with the CUDA Toolkit and -DMESHCAST_TESTS=ON"
 done
+blas=$(cc -print-file-name=libopenblas.so.0) # loaded at run time, so ldd does not list it
+[[ -f $blas ]] || fail "OpenBLAS is not installed, and the CPU reference needs it"
 if [[ -f $out/run.sh && -f $out/libmeshcast_cuda.so ]]; then
-    rm -rf -- "${out:?}/lib" "${out:?}/vectors"
+    rm -rf -- "${out:?}/vectors"
 elif [[ -e $out && -n $(ls -A -- "$out") ]]; then
     fail "$out is neither empty nor a bundle"
 fi
 
-mkdir -p -- "$out/lib"
+mkdir -p -- "$out"
 for program in "${programs[@]}"; do
     strip -o "$out/$program" -- "$build/$program"
-    ldd -- "$build/$program" | sed -n 's/.* => \(\/.*\) (0x.*/\1/p' | while read -r library; do
-        [[ $library =~ $hosts_own ]] || cp -L -- "$library" "$out/lib/"
-    done
 done
+
+# Compressed, as OpenBLAS alone would fill the bundle.
+lib=$(mktemp -d)
+trap 'rm -rf -- "$lib"' EXIT
+cp -L -- "$blas" "$lib/"
+ldd -- "$blas" "${programs[@]/#/"$build"/}" | sed -n 's/.* => \(\/.*\) (0x.*/\1/p' | sort -u |
+    while read -r library; do
+        [[ $library =~ $hosts_own ]] || cp -L -- "$library" "$lib/"
+    done
+tar -C "$lib" -cz . >"$out/lib.tar.gz"
 cp -R -- "$tests/vectors" "$tests/gpu/run.sh" "$out/"
 
 size=$(du -sm -- "$out" | cut -f1)

@@ -55,10 +55,14 @@ sanitize() {
     fi
 }
 
+lib=$(mktemp -d) || exit 1
+trap 'rm -rf -- "$lib"' EXIT
+tar -xzf lib.tar.gz -C "$lib" || exit 1
+
 # cuBLASLt and NCCL come from the toolkit, or from NVIDIA's wheels if PyTorch brought them.
 wheels=$(timeout 10 python3 -c 'import glob, nvidia
 print(*(d for p in nvidia.__path__ for d in glob.glob(p + "/*/lib")), sep=":")' 2>/dev/null)
-export LD_LIBRARY_PATH=$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}:/usr/local/cuda/lib64${wheels:+:$wheels}
+export LD_LIBRARY_PATH=$lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}:/usr/local/cuda/lib64${wheels:+:$wheels}
 export PATH=$PATH:/usr/local/cuda/bin
 
 {

@@ -41,29 +41,29 @@ size_t size_of(ncclDataType_t type) {
     return type <= ncclUint8 ? 1 : type <= ncclUint32 || type == ncclFloat32 ? 4 : 8;
 }
 
+/* Signed sums go through `Sum`, so that they wrap. */
 template <class T, class Sum = T>
-void fold(const transfer &job, T *to, const T *from, size_t bytes) {
+void fold_as(ncclRedOp_t op, void *into, const void *other, size_t bytes) {
+    auto to = static_cast<T *>(into);
+    auto from = static_cast<const T *>(other);
     for (size_t i = 0; i < bytes / sizeof(T); i++) {
-        if (job.op == ncclSum)
+        if (op == ncclSum)
             to[i] = (T)((Sum)to[i] + (Sum)from[i]);
-        else if (std::isnan(to[i]) || (job.op == ncclMax ? from[i] > to[i] : from[i] < to[i]))
+        else if (std::isnan(to[i]) || (op == ncclMax ? from[i] > to[i] : from[i] < to[i]))
             to[i] = from[i];
     }
 }
 
-void fold(const transfer &job, void *to, const void *from, size_t bytes) {
-#define FOLD(name, T, Sum)                                                                         \
-    if (job.type == (name))                                                                        \
-    fold<T, Sum>(job, static_cast<std::add_pointer_t<T>>(to), static_cast<const T *>(from), bytes)
-    FOLD(ncclInt8, int8_t, uint8_t);
-    FOLD(ncclUint8, uint8_t, uint8_t);
-    FOLD(ncclInt32, int32_t, uint32_t);
-    FOLD(ncclUint32, uint32_t, uint32_t);
-    FOLD(ncclInt64, int64_t, uint64_t);
-    FOLD(ncclUint64, uint64_t, uint64_t);
-    FOLD(ncclFloat32, float, float);
-    FOLD(ncclFloat64, double, double);
-}
+/* By ncclDataType_t. */
+constexpr decltype(&fold_as<float>) folds[] = {fold_as<int8_t, uint8_t>,
+                                               fold_as<uint8_t>,
+                                               fold_as<int32_t, uint32_t>,
+                                               fold_as<uint32_t>,
+                                               fold_as<int64_t, uint64_t>,
+                                               fold_as<uint64_t>,
+                                               nullptr,
+                                               fold_as<float>,
+                                               fold_as<double>};
 
 thread_local ncclComm_t grouped;
 
@@ -99,7 +99,7 @@ struct shim_comm {
         if (job.to)
             memcpy(job.to + done, slots[std::max(job.source, 0)].bytes, bytes);
         for (int other = 1; job.to && job.source < 0 && other < ranks; other++)
-            fold(job, (void *)(job.to + done), (const void *)slots[other].bytes, bytes);
+            folds[job.type](job.op, job.to + done, slots[other].bytes, bytes);
         mine.taken++;
         done += bytes;
         return true;

@@ -130,6 +130,14 @@ static const struct {
                    {"_scale_inv", MC_SCALE_INV},
                    {"_scale", MC_SCALE_INV}};
 
+bool mc_tensor_file_is_scale_of(const char *other, const char *name) {
+    size_t length = strlen(name);
+    for (size_t i = 0; i < MC_COUNT(scale_names) && strncmp(other, name, length) == 0; i++)
+        if (strcmp(other + length, scale_names[i].suffix) == 0)
+            return true;
+    return false;
+}
+
 static mc_status parse_block(const json_t *text, int64_t block[2], mc_error *err) {
     json_t *list = json_is_string(text) ? json_loads(json_string_value(text), 0, NULL) : NULL;
     bool good = json_array_size(list) == 2 && read_sizes(list, block, 2);

@@ -20,6 +20,9 @@ const char *mc_tensor_file_name(const mc_tensor_file *file, size_t index);
 mc_status mc_tensor_file_describe(const mc_tensor_file *file, const char *name, mc_tensor *out,
                                   mc_error *err);
 
+/* Whether `other` is a name that the scales of the tensor `name` may have. */
+bool mc_tensor_file_is_scale_of(const char *other, const char *name);
+
 /* Reads a tensor into host memory that `arena` holds; given `piece`, only that piece's bytes. */
 mc_status mc_tensor_file_read(const mc_tensor_file *file, const char *name, const mc_piece *piece,
                               mc_arena *arena, mc_tensor *out, mc_error *err);

@@ -28,26 +28,40 @@ static mc_status open_in_folder(const mc_host *host, const char *folder, const c
     return open_real(real, fd, err);
 }
 
+/* A file's reader pairs a weight with its scales. If they lay in another file it would take the
+ * weight for unscaled, and so give wrong values. */
+static mc_status check_scales(json_t *shards, const char *name, const char *shard, mc_error *err) {
+    const char *other;
+    json_t *file;
+    json_object_foreach(shards, other, file) {
+        if (mc_tensor_file_is_scale_of(other, name) && json_is_string(file) &&
+            strcmp(json_string_value(file), shard) != 0)
+            return mc_fail(err, MC_UNSUPPORTED,
+                           "'%.150s' and its scales '%.150s' are in different files", name, other);
+    }
+    return MC_OK;
+}
+
 static mc_status open_shard(const mc_host *host, const char *folder, json_t *index,
                             const char *name, int *fd, mc_error *err) {
     if (!name)
         return mc_fail(err, MC_BAD_ARGUMENT, "a sharded model needs the argument 'name'");
-    const char *shard =
-        json_string_value(json_object_get(json_object_get(index, "weight_map"), name));
+    json_t *shards = json_object_get(index, "weight_map");
+    const char *shard = json_string_value(json_object_get(shards, name));
     if (!shard)
         return mc_fail(err, MC_NOT_FOUND, MODEL_INDEX " lists no tensor '%.200s'", name);
     if (strpbrk(shard, "/\\"))
         return mc_fail(err, MC_DENIED, MODEL_INDEX " names '%.200s', outside its folder", shard);
+    MC_TRY(check_scales(shards, name, shard, err));
     return open_in_folder(host, folder, shard, fd, err);
 }
 
 static mc_status open_in_model(const mc_host *host, const char *folder, const char *name, int *fd,
                                mc_error *err) {
     mc_status status = open_in_folder(host, folder, MODEL_FILE, fd, err);
-    if (status == MC_NOT_FOUND)
-        status = open_in_folder(host, folder, MODEL_INDEX, fd, err);
-    else
+    if (status != MC_NOT_FOUND)
         return status;
+    status = open_in_folder(host, folder, MODEL_INDEX, fd, err);
     if (status == MC_NOT_FOUND)
         return mc_fail(err, MC_NOT_FOUND,
                        "the folder '%.300s' has no " MODEL_FILE " or " MODEL_INDEX, folder);

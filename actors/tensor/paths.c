@@ -51,11 +51,16 @@ static bool climbs(const char *path) {
     return strstr(path, "/../") || (length >= 3 && strcmp(path + length - 3, "/..") == 0);
 }
 
-/* Whether a path that does not exist would lie in a folder that does not exist yet either. */
-static bool is_in_missing_folder(const char *full, const char *folder, const char *rest) {
-    size_t length = strlen(folder);
-    return strncmp(full, folder, length) == 0 && full[length] == '/' && rest < full + length &&
-           !climbs(rest);
+/* Whether a path would be readable if it existed. Its folder may not exist yet either. */
+static bool could_be_readable(const mc_host *host, const char *full, const char *real,
+                              const char *rest) {
+    bool inside = is_readable(host, real);
+    for (uint32_t i = 0; !inside && i <= host->read_dirs.size; i++) {
+        size_t length = folder_at(host, i) ? strlen(folder_at(host, i)) : 0;
+        inside = rest < full + length && strncmp(full, folder_at(host, i), length) == 0 &&
+                 full[length] == '/';
+    }
+    return inside && !climbs(rest);
 }
 
 mc_status mc_path_to_read(const mc_host *host, const char *path, char real[PATH_MAX],
@@ -66,17 +71,16 @@ mc_status mc_path_to_read(const mc_host *host, const char *path, char real[PATH_
         MC_TRY(mc_path_join(home, path + 2, expanded, err));
         wanted = expanded;
     }
-    bool could_be_inside = false;
+    bool could_be_inside = host->data_dir || host->read_dirs.size;
     for (uint32_t i = 0; i <= host->read_dirs.size; i++) {
         const char *folder = folder_at(host, i);
         if (!folder)
             continue;
         MC_TRY(mc_path_join(folder, wanted, full, err));
         const char *rest = resolve_start(full, real);
-        bool inside = is_readable(host, real);
-        if (inside && !*rest)
+        if (!*rest && is_readable(host, real))
             return MC_OK;
-        could_be_inside |= (inside && !climbs(rest)) || is_in_missing_folder(full, folder, rest);
+        could_be_inside &= could_be_readable(host, full, real, rest);
     }
     if (could_be_inside)
         return mc_fail(err, MC_NOT_FOUND, "there is no file '%.300s' in data_dir or read_dirs",

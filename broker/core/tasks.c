@@ -159,18 +159,20 @@ static bool wants_result(const mc_task *task) {
 static mc_status check_result(mc_core *core, mc_request *request, size_t bytes, mc_error *err) {
     const mc_limits *limits = &core->config->limits;
     size_t total = request->result_bytes + bytes, held = mc_core_held_bytes(core);
+    size_t unread = mc_meter_bytes(request->origin.client->unread);
     if (total > (size_t)limits->message_bytes)
         return mc_fail(
             err, MC_TOO_LARGE,
             "the work ran, but its results reach %zu bytes; limits.message_bytes is %lld", total,
             (long long)limits->message_bytes);
     if (total > request->held_bytes &&
-        held + bytes > (size_t)(limits->queue_bytes + limits->message_bytes))
-        return mc_fail(
-            err, MC_TOO_LARGE,
-            "the work ran, but the broker already holds %zu bytes of requests and unread "
-            "replies; limits.queue_bytes is %lld",
-            held, (long long)limits->queue_bytes);
+        (unread > (size_t)limits->queue_bytes / 2 ||
+         held + bytes > (size_t)(limits->queue_bytes + limits->message_bytes)))
+        return mc_fail(err, MC_TOO_LARGE,
+                       "the work ran, but there is no room for its result: the broker holds %zu "
+                       "bytes, %zu of them replies that this client has not read, and "
+                       "limits.queue_bytes is %lld",
+                       held, unread, (long long)limits->queue_bytes);
     return MC_OK;
 }
 

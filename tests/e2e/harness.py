@@ -93,10 +93,15 @@ class Broker:
     def __init__(self, folder, config, env=None, wait=True):
         self.folder = folder
         path = folder / "mesh.yaml"
-        path.write_text(config if config.startswith("listen") else f"listen: tcp://127.0.0.1:*\n{config}")
+        path.write_text(
+            config if config.startswith("listen") else f"listen: tcp://127.0.0.1:*\n{config}"
+        )
         with open(folder / "log", "w") as log:
             self.process = subprocess.Popen(
-                [PROGRAM, "up", path], stdout=subprocess.PIPE, stderr=log, text=True,
+                [PROGRAM, "up", path],
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
                 env={**os.environ, **(env or {})},
             )
         self.clients = []

@@ -1,0 +1,161 @@
+/* The broker against zmq_proxy, in interleaved rounds: the same client, the same bytes, and the
+ * same three processes on the same transports. Usage: bench_broker PATH/TO/meshcast */
+#include "codec/message.h"
+#include "tests/bench/peers.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+#include <zmq.h>
+
+enum { ROUNDS = 11, IDLE_SECONDS = 5 };
+#define ROUND_SECONDS 0.4
+
+typedef struct {
+    const char *name;
+    size_t bytes;
+    int in_flight;
+} load;
+
+static void send_request(void *socket, mc_msg *request) {
+    for (uint32_t i = 0; i < request->count; i++) {
+        mc_bytes frame = mc_msg_frames(request)[i];
+        int more = i + 1 < request->count ? ZMQ_SNDMORE : 0;
+        bench_require((i ? zmq_send_const : zmq_send)(socket, frame.data, frame.size, more) >= 0,
+                      "send");
+    }
+}
+
+/* An error would be shorter than the payload, or have no second frame. */
+static void receive_reply(void *socket, const load *work) {
+    zmq_msg_t part;
+    zmq_msg_init(&part);
+    do
+        bench_require(zmq_msg_recv(&part, socket, 0) >= 0, "no reply");
+    while (zmq_msg_more(&part));
+    bench_require(zmq_msg_size(&part) >= work->bytes &&
+                      memmem(zmq_msg_data(&part), zmq_msg_size(&part), "xxxxxxxx", 8),
+                  "the reply is no echo");
+    zmq_msg_close(&part);
+}
+
+static double requests_per_second(void *socket, mc_msg *request, const load *work) {
+    double start = bench_seconds();
+    long done = 0;
+    for (int i = 0; i < work->in_flight; i++)
+        send_request(socket, request);
+    for (; bench_seconds() - start < ROUND_SECONDS; done++) {
+        receive_reply(socket, work);
+        send_request(socket, request);
+    }
+    for (int i = 0; i < work->in_flight; i++, done++)
+        receive_reply(socket, work);
+    return (double)done / (bench_seconds() - start);
+}
+
+static mc_msg make_request(const load *work) {
+    mc_tensor tensor = {MC_UINT8, 1, {(int64_t)work->bytes}};
+    mc_msg request = {0};
+    mc_error err;
+    bench_require(mc_bytes_alloc(work->bytes, &tensor.data), "memory");
+    memset(tensor.data.data, 'x', work->bytes);
+    bool small = work->bytes < MC_FRAMES_LARGE;
+    mc_value x = small
+                     ? (mc_value){MC_BIN, (uint32_t)work->bytes, .bytes = (char *)tensor.data.data}
+                     : (mc_value){MC_TENSOR, .tensor = &tensor};
+    mc_value map =
+        MC_MAP_OF(mc_entry("actor", mc_str("worker")), mc_entry("op", mc_str("echo")),
+                  mc_entry("args", MC_MAP_OF(mc_entry("x", x))), mc_entry("frames", mc_bool(true)));
+    map.size -= small;
+    bench_require(mc_encode(map, MC_FRAMES_LARGE, &request, &err) == MC_OK, "encode");
+    mc_bytes_unref(&tensor.data);
+    return request;
+}
+
+static void compare(void *ours, void *peer, const load *work) {
+    mc_msg request = make_request(work);
+    double rates[2][ROUNDS], ratios[ROUNDS];
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int turn = 0, side = round % 2; turn < 2; turn++, side = !side)
+            rates[side][round] = requests_per_second(side ? peer : ours, &request, work);
+        ratios[round] = rates[0][round] / rates[1][round];
+    }
+    double ratio = bench_median(ratios, ROUNDS);
+    printf("%-28s %12.0f %12.0f %7.2f  (%.2f to %.2f)\n", work->name,
+           bench_median(rates[0], ROUNDS), bench_median(rates[1], ROUNDS), ratio, ratios[0],
+           ratios[ROUNDS - 1]);
+    mc_msg_clear(&request);
+}
+
+static double cpu_seconds(pid_t pid) {
+    clockid_t clock;
+    struct timespec used;
+    bench_require(clock_getcpuclockid(pid, &clock) == 0 && clock_gettime(clock, &used) == 0,
+                  "CPU time");
+    return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
+}
+
+static double pss_mib(pid_t pid) {
+    char path[64], text[4096] = "";
+    snprintf(path, sizeof path, "/proc/%d/smaps_rollup", pid);
+    FILE *file = fopen(path, "r");
+    bench_require(file && fread(text, 1, sizeof text - 1, file) && fclose(file) == 0, path);
+    return strtod(strstr(text, "Pss:") + strlen("Pss:"), NULL) / 1024;
+}
+
+static pid_t worker_pid(void *socket) {
+    uint8_t text[512];
+    mc_msg request = {0};
+    mc_arena *arena = mc_arena_new();
+    mc_value reply,
+        whoami = MC_MAP_OF(mc_entry("actor", mc_str("worker")), mc_entry("op", mc_str("whoami")),
+                           mc_entry("mode", mc_str("first")));
+    mc_error err;
+    bench_require(arena && mc_encode(whoami, MC_FRAMES_NEVER, &request, &err) == MC_OK, "encode");
+    send_request(socket, &request);
+    mc_bytes frame = {NULL, text, (size_t)zmq_recv(socket, text, sizeof text, 0)};
+    bench_require(frame.size <= sizeof text && mc_decode(arena, &frame, 1, &reply, &err) == MC_OK,
+                  "whoami");
+    pid_t pid = (pid_t)mc_map_get(mc_map_get(reply, "result"), "pid").integer;
+    mc_msg_clear(&request);
+    mc_arena_destroy(&arena);
+    return pid;
+}
+
+static void report_idle(const char *when, const pid_t pids[2]) {
+    sleep(3); /* pooled memory goes back after two */
+    double before[] = {cpu_seconds(pids[0]), cpu_seconds(pids[1])};
+    sleep(IDLE_SECONDS);
+    for (int i = 0; i < 2; i++)
+        printf("idle %s %s: %.3f%% of a core, %.1f MiB PSS\n", i ? "worker" : "broker", when,
+               100 * (cpu_seconds(pids[i]) - before[i]) / IDLE_SECONDS, pss_mib(pids[i]));
+}
+
+int main(int argc, char **argv) {
+    static const load loads[] = {{"64 B echo, 1,000 in flight", 64, 1000},
+                                 {"64 B echo, 1 in flight", 64, 1},
+                                 {"1 MiB echo, 8 in flight", 1 << 20, 8},
+                                 {"16 MiB echo, 2 in flight", 16 << 20, 2}};
+    bench_require(argc == 2, "usage: bench_broker PATH/TO/meshcast");
+    char config[200], to_back[100];
+    const char *listen = bench_tcp(), *front = bench_tcp(), *back = bench_ipc("back");
+    snprintf(config, sizeof config, "listen: %s\nmeshes: {main: {shape: w=1, devices: cpu}}\n",
+             listen);
+    snprintf(to_back, sizeof to_back, ">%s", back);
+    pid_t pids[] = {bench_meshcast(argv[1], config), 0};
+    bench_proxy(ZMQ_ROUTER, front, ZMQ_DEALER, back);
+    bench_proxy(ZMQ_DEALER, to_back, -1, NULL);
+
+    void *context = zmq_ctx_new();
+    void *ours = bench_socket(context, ZMQ_DEALER, listen),
+         *peer = bench_socket(context, ZMQ_DEALER, front);
+    pids[1] = worker_pid(ours);
+    report_idle("at the start", pids);
+    printf("\n%-28s %12s %12s %7s\n", "requests/s", "meshcast", "zmq_proxy", "ratio");
+    for (size_t i = 0; i < MC_COUNT(loads); i++)
+        compare(ours, peer, &loads[i]);
+    puts("");
+    report_idle("afterwards", pids);
+    return 0;
+}

@@ -1,0 +1,92 @@
+"""Deadlines, order, and the bounds on what the broker holds."""
+
+import numpy as np
+from harness import eventually, mesh, tensor
+
+MIB = 1 << 20
+
+
+def limited(up, limits, shape="gpu=2"):
+    return up(f"limits: {limits}\n" + mesh(shape))
+
+
+def test_a_deadline_keeps_finished_results_and_frees_the_worker(up):
+    client = up(mesh("gpu=2")).client()
+    client.send("worker.sleep", {"ms": 3_600_000}, select="gpu=1", id="stuck", timeout_ms=10**9)
+    client.send("tensor.put", {"x": tensor([1]), "out": "late"}, timeout_ms=1500)
+    reply = client.receive()
+    assert reply["error"]["code"] == "timeout" and reply["error"]["rank"] == 1
+    assert reply["results"] == [{"dtype": "int64", "shape": [1]}, None]
+    client.send("broker.cancel", {"id": "stuck"})
+    assert [client.receive()["id"] for _ in range(2)] == ["stuck", None]
+    assert [len(names) for names in client.call("tensor.list")] == [1, 0]
+
+
+def test_the_config_sets_the_default_deadline(up):
+    client = limited(up, "{timeout_ms: 50}").client()
+    client.fails("timeout", "50 ms", "worker.sleep", {"ms": 60_000})
+    assert client.call("worker.sleep", {"ms": 100}, timeout_ms=60_000) == [None, None]
+
+
+def test_all_workers_take_requests_in_one_order(up):
+    broker = up(mesh("gpu=3"))
+    clients, count = (
+        [broker.client(sndhwm=0) for _ in range(2)],
+        1500,
+    )  # more than a worker's credits
+    clients[0].send("worker.sleep", {"ms": 300}, select="gpu=1", mode="cast")
+    clients[0].receive()
+    for i in range(count):
+        for sign, client in zip((1, 0.001), clients, strict=True):
+            args = {"x": tensor([sign * (i + 1.0)]), "state": "seen", "history": 2 * count + 1}
+            client.send("tensor.to_float8_delayed", args, mode="first", id=i)
+    for client in clients:
+        assert sorted(client.receive()["id"] for _ in range(count)) == [*range(count)]
+    first, *others = clients[0].call("tensor.get", {"x": "seen"})
+    assert others == [first, first] and np.frombuffer(first["data"], "f4").all()
+
+
+def test_message_bytes_bounds_requests_and_results(up):
+    client = limited(up, "{message_bytes: 1MiB}").client()
+    reply = client.fails("too_large", "1048576", "worker.echo", {"b": bytes(2 * MIB)}, id=1)
+    assert reply["id"] == 1
+    client.fails("too_large", "the work ran", "worker.echo", {"b": bytes(600_000)})
+    named_often = [{"dtype": "uint8", "shape": [600_000], "data": 1}] * 2
+    client.fails(
+        "too_large", "message_bytes", "worker.echo", {"a": named_often}, parts=[bytes(600_000)]
+    )
+    assert client.one("worker.echo", {"b": bytes(1_000_000)})
+
+
+def test_a_full_queue_refuses_whole_requests_and_recovers(up):
+    client = limited(up, "{message_bytes: 2MiB, queue_bytes: 8MiB}").client()
+    client.send("worker.sleep", {"ms": 60_000}, select="gpu=0", id="hold")
+    for i in range(12):
+        client.send("tensor.put", {"x": tensor(np.zeros(MIB, np.uint8)), "out": f"t{i}"}, id=i)
+    refused = [client.receive() for _ in range(5)]
+    assert [(r["id"], r["error"]["code"]) for r in refused] == [
+        (i, "overloaded") for i in range(7, 12)
+    ]
+    client.send("broker.cancel", {"id": "hold"})
+    assert sum(client.receive()["ok"] for _ in range(9)) == 8
+    for resident in client.call("tensor.list"):
+        assert [entry["name"] for entry in resident] == [f"t{i}" for i in range(7)]
+    eventually(lambda: client.call("broker.status")["queues"]["bytes"] == 0)
+
+
+def test_a_client_that_never_reads_is_bounded_and_counted(up):
+    broker = limited(up, "{message_bytes: 2MiB, queue_bytes: 16MiB}", "gpu=1")
+    deaf, other = broker.client(rcvhwm=1, rcvbuf=4096, sndhwm=0), broker.client()
+    other.call("tensor.put", {"x": tensor(np.zeros(MIB, np.uint8)), "out": "big"})
+
+    def flood():
+        for _ in range(500):
+            deaf.send("tensor.get", {"x": "big"})
+        status = other.ask("broker.status")["result"]
+        assert status["queues"]["bytes"] < 20 * MIB
+        return status["counters"]["dropped_requests"]
+
+    eventually(flood)
+    eventually(lambda: other.ask("worker.echo")["ok"])
+    deaf.socket.close()
+    eventually(lambda: other.call("broker.status")["queues"]["bytes"] == 0)

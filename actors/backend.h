@@ -170,7 +170,7 @@ struct mc_backend {
     mc_device_index device;
     char name[16];     /* "cpu" or "cuda:0" */
     char kernels[96];  /* "avx2", "portable", or the card and its architecture */
-    char identity[48]; /* the same text in every process that uses this GPU; "" on the CPU */
+    char identity[48]; /* equal where NCCL would see one GPU on one host; "" on the CPU */
     bool broken;       /* set, atomically, by an error after which only a new process will do */
 
     void (*destroy)(mc_backend *self);

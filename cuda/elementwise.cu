@@ -1,8 +1,7 @@
 /* Strided copies, conversions and elementwise arithmetic. */
+#include "actors/formulas.h"
 #include "codec/element.h"
 #include "cuda/common.cuh"
-
-#include <math.h>
 
 template <class Job> struct counted {
     Job job;
@@ -76,30 +75,6 @@ static __global__ void copy_plain(MC_ARGS(counted<mc_copy_job>) args) {
     }
 }
 
-constexpr float GELU_SLOPE = -1.5957691216F; /* -2 sqrt(2 / pi) */
-
-/* The reference's formulas. */
-MC_DEVICE float apply(mc_map_op op, float x, float y) {
-    switch (op) {
-    case MC_MAP_ADD:
-        return x + y;
-    case MC_MAP_SUB:
-        return x - y;
-    case MC_MAP_MUL:
-        return x * y;
-    case MC_MAP_DIV:
-        return x / y;
-    case MC_MAP_RELU:
-        return x < 0 ? 0 : x;
-    case MC_MAP_SILU:
-        return x / (1 + expf(-x));
-    case MC_MAP_GELU:
-        return 0.5F * x * erfcf(x * -0.70710678F);
-    default:
-        return x / (1 + expf(x * (GELU_SLOPE + GELU_SLOPE * 0.044715F * x * x)));
-    }
-}
-
 static __global__ void map_vector(MC_ARGS(counted<mc_map_job>) args) {
     const mc_map_job &job = args.job;
     MC_EACH(i, args.count / MC_GROUP) {
@@ -110,7 +85,7 @@ static __global__ void map_vector(MC_ARGS(counted<mc_map_job>) args) {
             load_group(job.y, job.y_dtype, at.b, y);
 #pragma unroll
         for (int j = 0; j < MC_GROUP; j++)
-            x[j] = apply(job.op, x[j], job.y ? y[j] : job.number);
+            x[j] = mc_map_apply(job.op, x[j], job.y ? y[j] : job.number);
         store_group(job.out, job.out_dtype, i * MC_GROUP, x);
     }
 }
@@ -121,7 +96,7 @@ static __global__ void map_plain(MC_ARGS(counted<mc_map_job>) args) {
         offsets at = locate(i, job.ndim, job.shape, job.x_strides, job.y_strides);
         float x = load_element(job.x, job.x_dtype, at.a);
         float y = job.y ? load_element(job.y, job.y_dtype, at.b) : job.number;
-        store_element(job.out, job.out_dtype, i, apply(job.op, x, y));
+        store_element(job.out, job.out_dtype, i, mc_map_apply(job.op, x, y));
     }
 }
 

@@ -2,6 +2,7 @@
 #include "cuda/gpu.h"
 #include "meshcast/version.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -46,6 +47,19 @@ static void destroy(mc_backend *self) {
     free(gpu);
 }
 
+/* NCCL takes ranks with different NCCL_HOSTIDs for different hosts, even on one card. */
+static void set_identity(mc_backend *self, const struct cudaDeviceProp *card) {
+    char *end = self->identity;
+    for (size_t i = 0; i < sizeof card->uuid.bytes; i++)
+        end += snprintf(end, 3, "%02x", (uint8_t)card->uuid.bytes[i]);
+    const char *host = getenv("NCCL_HOSTID");
+    uint64_t hash = 0xCBF29CE484222325U; /* FNV-1a */
+    for (const char *at = host; at && *at; at++)
+        hash = (hash ^ (uint8_t)*at) * 0x100000001B3U;
+    if (host)
+        snprintf(end, 16, "@%014" PRIx64, hash >> 8 ^ (hash & 0xFF));
+}
+
 static mc_status read_card(mc_gpu *gpu, mc_error *err) {
     struct cudaDeviceProp card;
     MC_CUDA(cudaGetDeviceProperties(&card, gpu->base.device));
@@ -53,8 +67,7 @@ static mc_status read_card(mc_gpu *gpu, mc_error *err) {
     gpu->card.sm_count = gpu->queue.sm_count = card.multiProcessorCount;
     gpu->total_bytes = card.totalGlobalMem;
     snprintf(gpu->base.kernels, sizeof gpu->base.kernels, "%.48s, sm_%d", card.name, gpu->card.sm);
-    for (size_t i = 0; i < sizeof card.uuid.bytes; i++)
-        snprintf(gpu->base.identity + 2 * i, 3, "%02x", (uint8_t)card.uuid.bytes[i]);
+    set_identity(&gpu->base, &card);
     if (gpu->card.sm < 80)
         return mc_fail(err, MC_UNAVAILABLE, "%s (%s) is too old: meshcast needs sm_80",
                        gpu->base.name, gpu->base.kernels);

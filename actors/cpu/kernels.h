@@ -10,10 +10,6 @@
 /* For a body that is compiled once for each constant that its callers pass. */
 #define MC_TEMPLATE static inline __attribute__((always_inline))
 
-/* The tanh form of gelu is x / (1 + exp(LINEAR x + CUBIC x^3)). */
-#define MC_GELU_LINEAR (-1.5957691216F) /* -2 sqrt(2 / pi) */
-#define MC_GELU_CUBIC (MC_GELU_LINEAR * 0.044715F)
-
 /* Adjacent elements, in blocks of `block` from the first. The last block may be short. */
 typedef struct {
     const void *data;

@@ -1,8 +1,6 @@
 /* The reference kernels: codec/float8.h in loops. */
 #include "actors/cpu/jobs.h"
-#include "codec/float8.h"
-
-#include <math.h>
+#include "actors/formulas.h"
 
 MC_TEMPLATE float load(const void *data, mc_dtype dtype, int64_t index) {
     const uint8_t *at = mc_float_at(data, dtype, index);
@@ -111,32 +109,10 @@ static void dequantize(mc_run q, const float *scales, bool divide, void *y, mc_d
     }
 }
 
-/* Both gelus avoid 1 + erf and 1 + tanh, which lose every digit of a small result. */
-MC_TEMPLATE float apply(mc_map_op op, float x, float y) {
-    switch (op) {
-    case MC_MAP_ADD:
-        return x + y;
-    case MC_MAP_SUB:
-        return x - y;
-    case MC_MAP_MUL:
-        return x * y;
-    case MC_MAP_DIV:
-        return x / y;
-    case MC_MAP_RELU:
-        return x < 0 ? 0 : x;
-    case MC_MAP_SILU:
-        return x / (1 + expf(-x));
-    case MC_MAP_GELU:
-        return 0.5F * x * erfcf(x * -(float)M_SQRT1_2);
-    default:
-        return x / (1 + expf(x * (MC_GELU_LINEAR + MC_GELU_CUBIC * x * x)));
-    }
-}
-
 static void map(mc_map_op op, const void *x, const void *y, int64_t count, void *out) {
     for (int64_t i = 0; i < count; i++) {
         float second = op < MC_MAP_RELU ? load(y, MC_FLOAT32, i) : 0;
-        store(out, MC_FLOAT32, i, apply(op, load(x, MC_FLOAT32, i), second));
+        store(out, MC_FLOAT32, i, mc_map_apply(op, load(x, MC_FLOAT32, i), second));
     }
 }
 

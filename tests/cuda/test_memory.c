@@ -101,6 +101,22 @@ static void buffers_outlive_their_back_end(void **state) {
     mc_bytes_unref(&sent);
 }
 
+static void another_nccl_host_is_another_gpu(void **state) {
+    (void)state;
+    mc_error err;
+    mc_backend *gpus[2];
+    setenv("MESHCAST_GPU", "plain", 1); /* opens at once */
+    for (int i = 0; i < 2; i++) {
+        setenv("NCCL_HOSTID", i ? "meshcast-1" : "meshcast-0", 1);
+        assert_ok(rig_cuda->open(0, &gpus[i], &err));
+    }
+    unsetenv("NCCL_HOSTID");
+    unsetenv("MESHCAST_GPU");
+    assert_string_not_equal(gpus[0]->identity, gpus[1]->identity);
+    for (int i = 0; i < 2; i++)
+        gpus[i]->destroy(gpus[i]);
+}
+
 /* Casts 2^32 + 1024 float16 ones, the last being 2, and looks at the end. */
 static void offsets_pass_32_bits(void **state) {
     (void)state;
@@ -172,6 +188,7 @@ int main(int argc, char **argv) {
                                        cmocka_unit_test(requests_overlap),
                                        cmocka_unit_test(out_of_memory_passes),
                                        cmocka_unit_test(buffers_outlive_their_back_end),
+                                       cmocka_unit_test(another_nccl_host_is_another_gpu),
                                        cmocka_unit_test(offsets_pass_32_bits),
                                        cmocka_unit_test(a_wrong_kernel_gives_way),
                                        cmocka_unit_test(a_sticky_error_breaks_the_back_end)};

@@ -24,7 +24,7 @@ done
 blas=$(cc -print-file-name=libopenblas.so.0) # loaded at run time, so ldd does not list it
 [[ -f $blas ]] || fail "OpenBLAS is not installed, and the CPU reference needs it"
 if [[ -f $out/run.sh && -f $out/libmeshcast_cuda.so ]]; then
-    rm -rf -- "${out:?}/vectors"
+    rm -rf -- "${out:?}/tests"
 elif [[ -e $out && -n $(ls -A -- "$out") ]]; then
     fail "$out is neither empty nor a bundle"
 fi
@@ -42,8 +42,15 @@ ldd -- "$blas" "${programs[@]/#/"$build"/}" | sed -n 's/.* => \(\/.*\) (0x.*/\1/
     while read -r library; do
         [[ $library =~ $hosts_own ]] || cp -L -- "$library" "$lib/"
     done
+
+# A GPU host tends to have PyTorch and pytest, but no pyzmq. This wheel suits Python 3.12 and later.
+"${PYTHON:-python3}" -m pip install --quiet --disable-pip-version-check --no-compile --no-deps \
+    --only-binary :all: --python-version 3.12 --abi abi3 --target "$lib/python" pyzmq ||
+    echo "bundle.sh: no pyzmq; the end-to-end tests will need the host's own" >&2
 tar -C "$lib" -cz . >"$out/lib.tar.gz"
-cp -R -- "$tests/vectors" "$tests/gpu/run.sh" "$out/"
+mkdir -- "$out/tests"
+tar -C "$tests" -c --exclude __pycache__ e2e vectors | tar -C "$out/tests" -x
+cp -- "$tests/gpu/run.sh" "$out/"
 
 size=$(du -sm -- "$out" | cut -f1)
 ((size < most_mib)) || fail "$out has $size MiB, and must stay under $most_mib"

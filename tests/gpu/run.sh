@@ -6,10 +6,13 @@ set -uo pipefail
 # step NAME SECONDS COMMAND...; a command's status 77 is a skip. Steps share `budget`, in order.
 steps() {
     step jobs 60 ./test_cuda_jobs "$module"
-    step memory 40 ./test_cuda_memory "$module"
+    step selftest 40 ./meshcast selftest --device cuda:0
+    step memory 30 ./test_cuda_memory "$module"
     step benchmark 60 ./bench_cuda "$module"
-    step nccl 75 ./test_cuda_group "$module"
     sanitize memcheck 60 ./test_cuda_jobs "$module"
+    with_python end-to-end 120 "pytest numpy msgpack zmq" \
+        -m pytest -q -p no:cacheprovider tests/e2e -k "[gpu or -gpu"
+    step nccl 75 ./test_cuda_group "$module"
     sanitize racecheck 40 ./test_cuda_jobs "$module" quantize
 }
 
@@ -55,6 +58,18 @@ sanitize() {
     fi
 }
 
+# with_python NAME SECONDS MODULES ARGUMENT...
+with_python() {
+    local missing
+    if missing=$(python3 -c 'import importlib.util, sys
+print(*(name for name in sys.argv[1].split() if not importlib.util.find_spec(name)))' "$3") &&
+        [[ -z $missing ]]; then
+        step "$1" "$2" python3 "${@:4}"
+    else
+        record "$1" "skipped: no ${missing:-python3}"
+    fi
+}
+
 lib=$(mktemp -d) || exit 1
 trap 'rm -rf -- "$lib"' EXIT
 tar -xzf lib.tar.gz -C "$lib" || exit 1
@@ -63,7 +78,8 @@ tar -xzf lib.tar.gz -C "$lib" || exit 1
 wheels=$(timeout 10 python3 -c 'import glob, nvidia
 print(*(d for p in nvidia.__path__ for d in glob.glob(p + "/*/lib")), sep=":")' 2>/dev/null)
 export LD_LIBRARY_PATH=$lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}:/usr/local/cuda/lib64${wheels:+:$wheels}
-export PATH=$PATH:/usr/local/cuda/bin
+export PATH=$PATH:/usr/local/cuda/bin MESHCAST=$PWD/meshcast
+export PYTHONPATH=$lib/python${PYTHONPATH:+:$PYTHONPATH} PYTHONDONTWRITEBYTECODE=1
 
 {
     date -u

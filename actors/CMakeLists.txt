@@ -5,3 +5,7 @@ add_library(mc_actors STATIC
   tensor/reduce.c tensor/resident.c tensor/table.c tensor/team.c)
 target_link_libraries(mc_actors
   PUBLIC mc_cpu mc_files mc_wire PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(mc_selftest STATIC
+  selftest/arguments.c selftest/compare.c selftest/guard.c selftest/sample.c selftest/selftest.c)
+target_link_libraries(mc_selftest PUBLIC mc_actors)

@@ -18,6 +18,7 @@ static const struct {
     {"describe", mc_describe_main, "list actors, their ops and arguments"},
     {"check", mc_check_main, "check a config without starting anything"},
     {"worker", mc_worker_main, "join a broker as one of its workers"},
+    {"selftest", mc_selftest_main, "check every tensor op on a device against the reference"},
 };
 
 static const char *command_name = "";

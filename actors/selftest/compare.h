@@ -1,0 +1,12 @@
+/* Comparing a back end's results with the reference's. */
+#ifndef MC_ACTORS_SELFTEST_COMPARE_H
+#define MC_ACTORS_SELFTEST_COMPARE_H
+
+#include "codec/value.h"
+
+/* Fails with MC_FAILED, naming the first difference. Tensors are on the host. With a `tolerance` of
+ * 0 their bytes must be equal, though outside float8 any NaN equals any other. Otherwise elements
+ * may differ by that share of the largest finite one in `want`, plus their dtype's rounding. */
+mc_status mc_compare_results(mc_value got, mc_value want, float tolerance, mc_error *err);
+
+#endif

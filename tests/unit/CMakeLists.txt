@@ -1,0 +1,17 @@
+add_library(mc_unit STATIC heap.c support.c)
+target_link_libraries(mc_unit PUBLIC mc_selftest mc_core PkgConfig::CMOCKA)
+foreach(allocator malloc calloc reallocarray msgpack_zone_init)
+  target_link_options(mc_unit INTERFACE LINKER:--wrap=${allocator},--undefined=__wrap_${allocator})
+endforeach()
+
+foreach(name layout mesh message piece selftest tensor_map)
+  mc_test(unit_${name} SOURCES ${name}.c LIBS mc_unit)
+endforeach()
+
+add_test(NAME selftest_cpu COMMAND meshcast selftest --device cpu)
+add_test(NAME selftest_shim COMMAND meshcast selftest --device cuda:0 --cases 24)
+add_test(NAME selftest_gpu COMMAND meshcast selftest --device cuda:0)
+set_tests_properties(selftest_cpu selftest_shim selftest_gpu PROPERTIES TIMEOUT 300)
+set_tests_properties(selftest_shim PROPERTIES
+  ENVIRONMENT MESHCAST_CUDA_MODULE=$<TARGET_FILE:meshcast_cuda_shim>)
+set_tests_properties(selftest_gpu PROPERTIES SKIP_RETURN_CODE 77)

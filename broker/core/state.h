@@ -25,11 +25,13 @@ typedef struct mc_client {
     mc_bytes address;
     mc_meter *unread;
     struct mc_request *requests; /* those that have not ended */
+    size_t unmetered; /* bytes of small replies since the last one that was charged */
     int32_t warnings;            /* refusals since it stopped reading */
     UT_hash_handle hh;
 } mc_client;
 
-/* Who asked, and what. */
+/* Who asked, and what. An admitted request keeps only what its replies need, and so lets go of the
+ * message; its arena is NULL until something needs one. */
 typedef struct {
     mc_client *client; /* NULL for a step of `init` */
     mc_arena *arena;
@@ -69,7 +71,7 @@ typedef struct mc_task {
 typedef struct mc_request {
     mc_origin origin;
     struct mc_request *prev, *next; /* among its client's */
-    int64_t number, deadline_ms;
+    int64_t number;
     size_t heap_index;
     size_t held_bytes, result_bytes;
     int32_t count, unfinished, refs, waiting;
@@ -97,6 +99,8 @@ typedef struct mc_worker {
     size_t running_bytes;
     int64_t completed, chosen_at;
 
+    bool missed_record; /* a call or an abort could not be sent, for lack of memory */
+
     bool launched; /* started by us, and not yet seen to exit */
     bool given_up; /* and ordered killed */
     uint32_t init_step;
@@ -118,6 +122,11 @@ typedef struct {
     int64_t errors[MC_FAILED + 1];
 } mc_counters;
 
+typedef struct {
+ int64_t at_ms;
+ mc_request *request;
+} mc_deadline;
+
 struct mc_core {
     const mc_config *config;
     int64_t now_ms, born_ms;
@@ -133,7 +142,7 @@ struct mc_core {
     size_t sweep_at_count;
     mc_meter *unread;
 
-    mc_request **heap; /* the pending requests, by deadline */
+    mc_deadline *heap; /* the pending requests, by deadline */
     size_t pending, heap_capacity, held_bytes;
     int64_t last_number, last_choice;
 
@@ -159,15 +168,15 @@ void mc_clients_destroy(mc_core *core);
 mc_status mc_spec_parse(mc_value request, mc_spec *out, mc_error *err);
 mc_value mc_spec_id(mc_value request);
 
-/* admit.c. On success the request has taken the origin's arena. */
-mc_status mc_admit(mc_core *core, mc_origin *origin, size_t bytes, mc_error *err);
+/* admit.c */
+mc_status mc_admit(mc_core *core, const mc_origin *origin, size_t bytes, mc_error *err);
 mc_status mc_admit_init(mc_core *core, mc_worker *worker, mc_value step, mc_error *err);
 
 /* calls.c: gives each task its record, cutting the arguments that `split` names. */
-mc_status mc_calls_encode(mc_request *request, bool chosen, mc_error *err);
+mc_status mc_calls_encode(mc_request *request, const mc_origin *origin, bool chosen, mc_error *err);
 
 /* deadlines.c */
-bool mc_deadlines_add(mc_core *core, mc_request *request);
+bool mc_deadlines_add(mc_core *core, mc_request *request, int64_t at_ms);
 void mc_deadlines_remove(mc_core *core, mc_request *request);
 
 /* tasks.c */

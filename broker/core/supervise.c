@@ -168,6 +168,7 @@ static mc_status read_hello(mc_worker *worker, mc_value hello, mc_error *err) {
     worker->batches = offers(hello, "batch");
     worker->heartbeats = offers(hello, "heartbeat");
     worker->silent_beats = worker->init_step = 0;
+    worker->missed_record = false;
     read_name(hello, "device", worker->device, sizeof worker->device);
     read_name(hello, "kernels", worker->kernels, sizeof worker->kernels);
     return read_actors(worker->mesh, mc_map_get(hello, "actors"), err);
@@ -214,6 +215,8 @@ int64_t mc_supervise(mc_core *core) {
         core->beat_at_ms = core->now_ms + MC_HEARTBEAT_MS;
     int64_t next_ms = core->beat_at_ms;
     for (mc_worker *worker = core->workers; worker < core->workers + core->worker_count; worker++) {
+        if (worker->missed_record)
+            mc_worker_lose(core, worker, "missed a record, as the broker was out of memory");
         if (beats && worker->state != MC_DOWN)
             beat(core, worker);
         if (core->draining)

@@ -23,7 +23,13 @@ static void unref(mc_core *core, mc_request *request) {
     mc_request_free(request);
 }
 
-/* A call that cannot be queued for sending stays unanswered, and ends at its deadline. */
+/* It would hold a credit, or wait in a collective, for ever. The next tick gives it up, as that
+ * cannot be done in the middle of a request's step. */
+static void miss_record(mc_core *core, mc_worker *worker) {
+    worker->missed_record = true;
+    core->supervise_at_ms = core->now_ms;
+}
+
 static void send_within_credit(mc_core *core, mc_worker *worker) {
     for (mc_task *task; (task = worker->unsent); worker->unsent = task->next) {
         if (worker->running && (worker->running >= worker->credits ||
@@ -33,7 +39,8 @@ static void send_within_credit(mc_core *core, mc_worker *worker) {
         worker->queued--;
         worker->running++;
         worker->running_bytes += task->call_bytes;
-        mc_core_tell(core, worker, &task->call);
+        if (!mc_core_tell(core, worker, &task->call))
+            miss_record(core, worker);
     }
 }
 
@@ -94,7 +101,9 @@ static void end_request(mc_core *core, mc_request *request) {
 }
 
 static mc_fault keep_fault(mc_request *request, mc_fault fault) {
-    const char *copy = mc_arena_text(request->origin.arena, fault.message, strlen(fault.message));
+    mc_arena **arena = &request->origin.arena;
+if (!*arena) *arena = mc_arena_new();
+const char *copy = *arena ? mc_arena_text(*arena, fault.message, strlen(fault.message)) : NULL;
     return (mc_fault){fault.code, copy ? copy : "(no memory for the message)"};
 }
 
@@ -112,10 +121,11 @@ void mc_task_abort(mc_core *core, mc_task *task, mc_fault fault) {
     task->aborted = true;
     mc_pair pairs[2];
     mc_value error = mc_link_error(pairs, fault.code, fault.message);
-    mc_core_tell_value(core, task->worker,
-                       MC_MAP_OF(mc_entry("type", mc_str("abort")),
-                                 mc_entry("id", mc_int(task->request->number)),
-                                 mc_entry("error", error)));
+    mc_value record =
+        MC_MAP_OF(mc_entry("type", mc_str("abort")), mc_entry("id", mc_int(task->request->number)),
+                  mc_entry("error", error));
+    if (!mc_core_tell_value(core, task->worker, record))
+        miss_record(core, task->worker);
 }
 
 /* A task that was sent keeps its place and its credit until the worker answers the abort. */

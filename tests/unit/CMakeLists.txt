@@ -1,10 +1,10 @@
-add_library(mc_unit STATIC heap.c support.c)
+add_library(mc_unit STATIC crew.c heap.c rig.c support.c)
 target_link_libraries(mc_unit PUBLIC mc_selftest mc_core PkgConfig::CMOCKA)
 foreach(allocator malloc calloc reallocarray msgpack_zone_init)
   target_link_options(mc_unit INTERFACE LINKER:--wrap=${allocator},--undefined=__wrap_${allocator})
 endforeach()
 
-foreach(name layout mesh message piece selftest tensor_map)
+foreach(name allocation layout mesh message piece requests selftest simulation tensor_map workers)
   mc_test(unit_${name} SOURCES ${name}.c LIBS mc_unit)
 endforeach()
 

@@ -1,0 +1,110 @@
+#include "tests/unit/crew.h"
+
+enum { MOST_CREDITS = 16 };
+
+typedef struct {
+    mc_value call, abort;
+    int64_t exchanges; /* begun */
+    bool waiting;
+} job;
+
+typedef struct {
+    bool running;
+    int starts, kills; /* obeyed */
+    job jobs[MOST_CREDITS];
+    int count;
+} member;
+
+static member crew[RIG_WORKERS];
+static void (*observe)(int rank, mc_value call);
+
+void crew_reset(void (*on_call)(int rank, mc_value call)) {
+    memset(crew, 0, sizeof crew);
+    observe = on_call;
+}
+
+void crew_crash(int rank) {
+    if (!crew[rank].running)
+        return;
+    crew[rank] = (member){.starts = crew[rank].starts, .kills = rig.workers[rank].kills};
+    rig_exit(rank);
+}
+
+static void read_record(int rank, mc_value record) {
+    member *self = &crew[rank];
+    mc_value type = mc_map_get(record, "type");
+    if (mc_value_is(type, "stop"))
+        crew_crash(rank);
+    if (mc_value_is(type, "call")) {
+        require(self->count < rig.credits && self->count < MOST_CREDITS, "a call past the credits");
+        self->jobs[self->count++] = (job){record};
+        if (observe)
+            observe(rank, record);
+    }
+    for (job *next = self->jobs; next < self->jobs + self->count; next++) {
+        if (!mc_value_equal(mc_map_get(next->call, "id"), mc_map_get(record, "id")))
+            continue;
+        if (mc_value_is(type, "abort"))
+            next->abort = mc_map_get(record, "error");
+        if (mc_value_is(type, "exchanged")) {
+            assert_true(next->waiting);
+            next->waiting = false;
+        }
+    }
+}
+
+static void exchange(int rank, job *first) {
+    mc_value args = mc_map_get(first->call, "args"), over = mc_map_get(args, "odd_over");
+    if (rank % 2 == 0 || !over.kind)
+        over = mc_map_get(args, "over");
+    first->waiting = true;
+    first->exchanges++;
+    rig_exchange(rank, first->call, over.bytes, mc_nil());
+}
+
+static bool work(int rank) {
+    member *self = &crew[rank];
+    job first = self->jobs[0];
+    if (self->count == 0 || (first.waiting && !first.abort.kind))
+        return false;
+    mc_value args = mc_map_get(first.call, "args"), x = mc_map_get(args, "x");
+    bool fails = mc_value_equal(mc_map_get(args, "fails"), mc_int(rank));
+    mc_value exchanges = mc_map_get(args, "exchanges");
+    if (!first.abort.kind && exchanges.kind && first.exchanges + fails < exchanges.integer) {
+        exchange(rank, self->jobs);
+        return true;
+    }
+    memmove(self->jobs, self->jobs + 1, (size_t)--self->count * sizeof first);
+    if (first.abort.kind)
+        rig_fail(rank, first.call, first.abort);
+    else if (fails)
+        rig_fail(rank, first.call, json("{'code':'denied','message':'as scripted'}"));
+    else
+        rig_answer(rank, first.call, x.kind ? x : mc_int(rank));
+    return true;
+}
+
+bool crew_step(int rank) {
+    member *self = &crew[rank];
+    rig_worker *link = &rig.workers[rank];
+    if (self->running && self->kills < link->kills) {
+        crew_crash(rank);
+    } else if (self->starts < link->starts) {
+        assert_false(self->running);
+        *self = (member){true, link->starts, link->kills};
+        rig_hello(rank);
+    } else if (link->inbox.count && mc_sample_chance(dice, 50)) {
+        read_record(rank, rig_sent(rank));
+    } else {
+        return work(rank) || link->inbox.count;
+    }
+    return true;
+}
+
+void crew_settle(void) {
+    for (bool busy = true; busy;) {
+        busy = false;
+        for (int rank = 0; rank < RIG_WORKERS; rank++)
+            busy |= crew_step(rank);
+    }
+}

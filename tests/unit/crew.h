@@ -1,0 +1,23 @@
+/* Stand-in workers for the rig, which take calls in order and obey aborts as real ones do.
+ *
+ * A call's arguments script it: `exchanges` is how many it takes part in; `over` holds their label,
+ * and `odd_over` that of odd ranks; the rank `fails` fails before the last. The result is `x`, or
+ * else the rank. */
+#ifndef MC_TESTS_UNIT_CREW_H
+#define MC_TESTS_UNIT_CREW_H
+
+#include "tests/unit/rig.h"
+
+/* `on_call` sees each call as a worker reads it, and may be NULL. */
+void crew_reset(void (*on_call)(int rank, mc_value call));
+
+/* Does one thing: starts, reads a record, or sends one. False if it has nothing to do. */
+bool crew_step(int rank);
+
+/* Until no worker has anything to do. */
+void crew_settle(void);
+
+/* Does nothing to a worker that is not running. */
+void crew_crash(int rank);
+
+#endif

@@ -1,5 +1,5 @@
 /* The broker's core. It does no I/O and reads no clock: events and the time go in, actions come
- * out. After each event the caller takes every action, in order.
+ * out. The caller takes every action, in order, before it next waits.
  *
  * Workers are numbered from 0 across all meshes, in the config's order. A message that goes in
  * starts with its ROUTER address, and is cleared. No call blocks. */

@@ -2,8 +2,8 @@
 
 #include "codec/text.h"
 
-/* Messages taken from one socket per poll. Polling costs more than routing does. */
-enum { TURN_MESSAGES = 256 };
+/* What is taken from one socket per poll. Polling costs more than routing does. */
+enum { TURN_MESSAGES = 256, TURN_BYTES = 64 << 10 };
 
 static void flush(mc_shell *shell, mc_outbox *box) {
     if (!mc_batch_send(&box->batch, zsock_resolve(shell->sockets.workers), box->address.data,
@@ -78,15 +78,19 @@ static void end_turn(mc_shell *shell) {
     }
 }
 
+/* What comes of the messages is sent afterwards, in a burst: sent one by one, each would wake
+ * libzmq's thread anew. */
 static void drain_socket(mc_shell *shell, zsock_t *from,
                          void (*event)(mc_core *, mc_msg *, int64_t)) {
     void *socket = zsock_resolve(from);
     mc_msg msg = {0};
-    for (int i = 0; i < TURN_MESSAGES && mc_wire_receive(socket, &msg); i++) {
-        shell->now_ms = zclock_mono();
+    size_t bytes = 0;
+    for (int i = 0; i < TURN_MESSAGES && bytes < TURN_BYTES && mc_wire_receive(socket, &msg); i++) {
+        bytes += mc_msg_bytes(&msg);
         event(shell->core, &msg, shell->now_ms);
-        perform_all(shell);
     }
+    end_turn(shell);
+    shell->now_ms = zclock_mono();
 }
 
 static void reap_workers(mc_shell *shell) {

@@ -5,7 +5,7 @@
 
 /* The first block lies in the arena's own allocation, which stays within malloc's per-thread
  * cache: a small request costs one fast malloc. */
-enum { FIRST_BLOCK = 960, LATER_BLOCK = 8192 };
+enum { FIRST_BLOCK = 960, LARGEST_BLOCK = 16384 };
 
 typedef struct link {
     struct link *next;
@@ -56,17 +56,23 @@ static void *add_block(mc_arena *arena, size_t size) {
     return block + 1;
 }
 
-static void *take(mc_arena *arena, size_t size) {
-    size = (size + 7) & ~(size_t)7;
-    if (size > arena->left) {
-        if (size > LATER_BLOCK / 4)
-            return add_block(arena, size);
-        uint8_t *block = add_block(arena, LATER_BLOCK);
-        if (!block)
-            return NULL;
-        arena->next = block;
-        arena->left = LATER_BLOCK;
+/* Blocks grow with the arena. Whatever would not leave most of one free gets its own. */
+static void *take_from_new_block(mc_arena *arena, size_t size) {
+    size_t block_size = arena->size < LARGEST_BLOCK ? arena->size & ~(size_t)7 : LARGEST_BLOCK;
+    if (size > block_size / 2)
+        return add_block(arena, size);
+    uint8_t *block = add_block(arena, block_size);
+    if (block) {
+        arena->next = block + size;
+        arena->left = block_size - size;
     }
+    return block;
+}
+
+static inline void *take(mc_arena *arena, size_t size) {
+    size = (size + 7) & ~(size_t)7;
+    if (size > arena->left)
+        return take_from_new_block(arena, size);
     void *memory = arena->next;
     arena->next += size;
     arena->left -= size;

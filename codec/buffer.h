@@ -16,6 +16,7 @@ extern "C" {
 typedef struct mc_buffer {
     int32_t refs;
     void (*release)(struct mc_buffer *);
+    bool watched; /* its owner times the release, so it is sent by reference however small */
 } mc_buffer;
 
 /* A view. It has no alignment, and `data` may be device memory. Only the code that allocated the

@@ -5,59 +5,77 @@
 
 #include <msgpack.h>
 
-/* Decoding goes on past a fault, and keeps the first. */
+/* The scan has counted the values and the text, so one allocation holds them all. Decoding goes on
+ * past a fault, and keeps the first. */
 typedef struct {
     mc_arena *arena;
     mc_frame_set frames;
     mc_status status;
     mc_error *err;
+    mc_value *values;
+    char *text;
 } decoder;
 
-static mc_value convert(decoder *d, const msgpack_object *from);
+static mc_value convert_other(decoder *d, const msgpack_object *from);
 
-static mc_value terminated(decoder *d, mc_kind kind, const char *bytes, uint32_t size) {
-    const char *copy = mc_arena_text(d->arena, bytes, size);
-    return copy ? (mc_value){.kind = kind, .size = size, .bytes = copy} : mc_nil();
-}
-
-static mc_value convert_str(decoder *d, const msgpack_object_str *from) {
-    if (mc_text_is_utf8(from->ptr, from->size))
-        return terminated(d, MC_STR, from->ptr, from->size);
+static mc_value fail_text(decoder *d) {
     if (!d->status)
         d->status = mc_fail(d->err, MC_BAD_REQUEST, "a string is not UTF-8; send bytes as bin");
     return mc_nil();
 }
 
+static inline mc_value convert(decoder *d, const msgpack_object *from) {
+    if (from->type != MSGPACK_OBJECT_STR)
+        return convert_other(d, from);
+    const char *bytes = from->via.str.ptr;
+    char *copy = d->text;
+    uint32_t size = from->via.str.size, all_bits = 0;
+    for (uint32_t i = 0; i < size; i++)
+        all_bits |= (uint8_t)(copy[i] = bytes[i]);
+    d->text += (size_t)size + 1;
+    if (all_bits >= 0x80 && !mc_text_is_utf8(copy, size))
+        return fail_text(d);
+    return (mc_value){MC_STR, size, .bytes = copy};
+}
+
+static mc_value convert_bin_key(decoder *d, const msgpack_object_bin *from) {
+    const char *copy = mc_arena_text(d->arena, from->ptr, from->size);
+    return copy ? (mc_value){MC_BIN, from->size, .bytes = copy} : mc_nil();
+}
+
 static mc_value convert_list(decoder *d, const msgpack_object_array *from) {
-    mc_value list = mc_list(d->arena, from->size);
+    mc_value *items = d->values;
+    d->values += from->size;
     for (uint32_t i = 0; i < from->size; i++) {
         mc_status before = d->status;
-        mc_list_add(&list, convert(d, &from->ptr[i]));
+        items[i] = convert(d, &from->ptr[i]);
         if (d->status != before)
             mc_error_prefix(d->err, "item %u", i);
     }
-    return list;
+    return (mc_value){MC_LIST, from->size, .items = items};
 }
 
 static mc_value convert_map(decoder *d, const msgpack_object_map *from) {
-    mc_value map = mc_map(d->arena, from->size);
-    for (uint32_t i = 0; map.kind == MC_MAP && i < from->size; i++) {
+    mc_value map = mc_map_over((mc_pair *)d->values, from->size);
+    bool has_data = false;
+    d->values += 2 * (size_t)from->size;
+    for (uint32_t i = 0; i < from->size; i++) {
         const msgpack_object *name = &from->ptr[i].key;
-        mc_value key = name->type == MSGPACK_OBJECT_BIN
-                           ? terminated(d, MC_BIN, name->via.bin.ptr, name->via.bin.size)
-                           : convert(d, name);
+        mc_value key = name->type == MSGPACK_OBJECT_BIN ? convert_bin_key(d, &name->via.bin)
+                                                        : convert(d, name);
         mc_status before = d->status;
-        map.pairs[map.size++] = (mc_pair){key, convert(d, &from->ptr[i].val)};
+        map.pairs[i] = (mc_pair){key, convert(d, &from->ptr[i].val)};
         if (d->status != before && (key.kind == MC_STR || key.kind == MC_BIN))
             mc_error_prefix(d->err, "%.40s", key.bytes);
+        has_data |= mc_value_is(key, "data");
     }
-    if (d->status)
+    if (d->status || !has_data)
         return map;
     d->status = mc_tensor_from_map(d->arena, &d->frames, &map, d->err);
     return d->status ? mc_nil() : map;
 }
 
-static mc_value convert(decoder *d, const msgpack_object *from) {
+static mc_value convert_other(decoder *d, const msgpack_object *from) {
     switch (from->type) {
     case MSGPACK_OBJECT_BOOLEAN:
         return mc_bool(from->via.boolean);
@@ -69,8 +87,7 @@ static mc_value convert(decoder *d, const msgpack_object *from) {
         return (mc_value){MC_SINGLE, .real = from->via.f64};
     case MSGPACK_OBJECT_FLOAT64:
         return mc_real(from->via.f64);
-    case MSGPACK_OBJECT_STR:
-        return convert_str(d, &from->via.str);
+
     case MSGPACK_OBJECT_BIN:
         return (mc_value){MC_BIN, from->via.bin.size, .bytes = from->via.bin.ptr};
     case MSGPACK_OBJECT_EXT: /* on the wire, the type byte is just before the payload */
@@ -89,8 +106,10 @@ static mc_status unpack(decoder *d, const uint8_t *data, mc_extent extent, mc_va
         MC_TRY(mc_arena_adopt(d->arena, mc_bytes_ref(d->frames.frames[i]), d->err));
     msgpack_zone zone;
     msgpack_object object;
-    if (!msgpack_zone_init(&zone, (extent.values + 1) * sizeof object))
+    d->values = mc_arena_alloc(d->arena, 1, (extent.values - 1) * sizeof(mc_value) + extent.text);
+    if (!d->values || !msgpack_zone_init(&zone, (extent.values + 1) * sizeof object))
         return mc_fail_memory(d->err);
+    d->text = (char *)(d->values + extent.values - 1);
     /* The scan has passed, so only memory can fail. */
     if (msgpack_unpack((const char *)data, extent.bytes, NULL, &zone, &object) > 0)
         *out = convert(d, &object);

@@ -9,6 +9,15 @@ typedef struct {
     size_t values, bytes; /* `bytes` leaves out the heads, and data that goes in frames */
 } tally;
 
+/* A map's keys and values lie in turn, as they do on the wire. */
+static const mc_value *children(const mc_value *value) {
+    return value->kind == MC_MAP ? (const mc_value *)value->pairs : value->items;
+}
+
+static size_t child_count(const mc_value *value) {
+    return (size_t)value->size * (value->kind == MC_MAP ? 2 : 1);
+}
+
 static void measure_tensor(const mc_tensor *tensor, size_t frame_from, tally *sum) {
     sum->values += 6 + (size_t)tensor->ndim;
     sum->bytes += strlen("dtypeshapedata") + strlen(mc_dtype_name(tensor->dtype));
@@ -21,21 +30,26 @@ static void measure_tensor(const mc_tensor *tensor, size_t frame_from, tally *su
     }
 }
 
-static void measure(const mc_value *value, size_t frame_from, tally *sum) {
+static void measure_parts(const mc_value *value, size_t frame_from, tally *sum);
+
+static inline void measure(const mc_value *value, size_t frame_from, tally *sum) {
     sum->values++;
+    if (value->kind < MC_LIST)
+        sum->bytes += value->size;
+    else
+        measure_parts(value, frame_from, sum);
+}
+
+static void measure_parts(const mc_value *value, size_t frame_from, tally *sum) {
     if (value->kind == MC_TENSOR) {
         measure_tensor(value->tensor, frame_from, sum);
-    } else if (value->kind == MC_LIST) {
-        for (uint32_t i = 0; i < value->size; i++)
-            measure(&value->items[i], frame_from, sum);
-    } else if (value->kind == MC_MAP) {
-        for (uint32_t i = 0; i < value->size; i++) {
-            measure(&value->pairs[i].key, frame_from, sum);
-            measure(&value->pairs[i].value, frame_from, sum);
-        }
-    } else {
-        sum->bytes += value->size;
+        return;
     }
+    tally own = {0};
+    for (size_t i = 0, count = child_count(value); i < count; i++)
+        measure(&children(value)[i], frame_from, &own);
+    sum->values += own.values;
+    sum->bytes += own.bytes;
 }
 
 size_t mc_value_bytes(mc_value value) {
@@ -131,17 +145,27 @@ __attribute__((flatten)) static void pack_head(encoder *e, const mc_value *value
     }
 }
 
+/* Most of a small message is keys, which take a short way. */
 static void pack(encoder *e, const mc_value *value) {
     if (value->kind == MC_TENSOR) {
         pack_tensor(e, value->tensor);
         return;
     }
     pack_head(e, value);
-    for (uint32_t i = 0; value->kind == MC_LIST && i < value->size; i++)
-        pack(e, &value->items[i]);
-    for (uint32_t i = 0; value->kind == MC_MAP && i < value->size; i++) {
-        pack(e, &value->pairs[i].key);
-        pack(e, &value->pairs[i].value);
+    if (value->kind < MC_LIST)
+        return;
+    for (const mc_value *child = children(value), *end = child ? child + child_count(value) : NULL;
+         child != end; child++) {
+        if (child->kind != MC_STR || child->size >= 32) {
+            pack(e, child);
+            continue;
+        }
+        uint8_t *at = e->at;
+        const char *text = child->bytes;
+        *at++ = (uint8_t)(0xA0 | child->size);
+        for (uint32_t i = 0, size = child->size; i < size; i++)
+            *at++ = (uint8_t)text[i];
+        e->at = at;
     }
 }
 

@@ -23,14 +23,13 @@ typedef struct {
     bool is_container;
 } head;
 
-static head read_head(const uint8_t *at, size_t left) {
-    uint8_t tag = *at;
+static inline head read_head(uint8_t tag, const uint8_t *at, size_t left) {
+    if ((tag & 0xE0) == 0xA0)
+        return (head){1 + (tag & 31U)};
     if (tag < 0x80 || tag >= 0xE0)
         return (head){1};
     if (tag < 0xA0)
         return (head){1, (tag & 15U) * (tag < 0x90 ? 2 : 1), true};
-    if (tag < 0xC0)
-        return (head){1 + (tag & 31U)};
     size_t field = layouts[tag & 31].length;
     uint64_t length = 0, bytes = 1 + field + layouts[tag & 31].fixed;
     for (size_t i = 1; i <= field && i < left; i++)
@@ -40,24 +39,29 @@ static head read_head(const uint8_t *at, size_t left) {
     return (head){bytes + length};
 }
 
+static bool is_str(uint8_t tag) {
+    return (tag & 0xE0) == 0xA0 || (tag >= 0xD9 && tag <= 0xDB);
+}
+
 mc_status mc_scan(const uint8_t *data, size_t size, size_t max_values, mc_extent *out,
                   mc_error *err) {
-    uint64_t owed[MC_MAX_DEPTH + 1], values = 1;
-    size_t at = 0;
+    uint64_t outer[MC_MAX_DEPTH], owed = 1, values = 1; /* `owed`: values left at this depth */
+    size_t at = 0, text = 0;
     int depth = 0;
-    owed[0] = 1;
     if (size == 0)
         return mc_fail(err, MC_BAD_REQUEST, "the frame is empty; expected msgpack");
-    while (depth >= 0) {
-        if (at < size && data[at] == 0xC1)
+    while (owed) {
+        uint8_t tag = at < size ? data[at] : 0;
+        if (tag == 0xC1)
             return mc_fail(err, MC_BAD_REQUEST, "not msgpack: byte %zu is 0xc1", at);
-        head next = at < size ? read_head(data + at, size - at) : (head){1};
+        head next = read_head(tag, data + at, size - at);
         if (next.bytes + next.children > size - at)
             return mc_fail(err, MC_BAD_REQUEST,
                            "truncated msgpack: the value at byte %zu runs past the end, at %zu", at,
                            size);
         at += next.bytes;
-        owed[depth]--;
+        text += is_str(tag) ? next.bytes : 0;
+        owed--;
         if (next.is_container) {
             if (depth == MC_MAX_DEPTH)
                 return mc_fail(err, MC_TOO_LARGE, "lists and maps nest more than %d deep", depth);
@@ -65,11 +69,12 @@ mc_status mc_scan(const uint8_t *data, size_t size, size_t max_values, mc_extent
                 return mc_fail(err, MC_TOO_LARGE,
                                "the message holds more than %zu values; send long arrays as bytes",
                                max_values);
-            owed[++depth] = next.children;
+            outer[depth++] = owed;
+            owed = next.children;
         }
-        while (depth >= 0 && owed[depth] == 0)
-            depth--;
+        while (owed == 0 && depth > 0)
+            owed = outer[--depth];
     }
-    *out = (mc_extent){at, values};
+    *out = (mc_extent){at, values, text};
     return MC_OK;
 }

@@ -123,7 +123,7 @@ static mc_status read_numpy(mc_arena *arena, const mc_frame_set *frames, mc_valu
 mc_status mc_tensor_from_map(mc_arena *arena, const mc_frame_set *frames, mc_value *map,
                              mc_error *err) {
     mc_tensor tensor;
-    if (map->size < 3 || !has(*map, "data"))
+    if (!has(*map, "data"))
         return MC_OK;
     if (has(*map, "dtype") && has(*map, "shape"))
         MC_TRY(read_native(arena, frames, *map, &tensor, err));

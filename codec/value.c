@@ -26,16 +26,6 @@ mc_value mc_map(mc_arena *arena, size_t capacity) {
     return pairs ? mc_map_over(pairs, 0) : mc_nil();
 }
 
-void mc_list_add(mc_value *list, mc_value item) {
-    if (list->kind == MC_LIST)
-        list->items[list->size++] = item;
-}
-
-void mc_map_add(mc_value *map, const char *key, mc_value value) {
-    if (map->kind == MC_MAP)
-        map->pairs[map->size++] = mc_entry(key, value);
-}
-
 mc_value mc_int_list(mc_arena *arena, const int64_t *items, size_t count) {
     mc_value list = mc_list(arena, count);
     for (size_t i = 0; i < count; i++)
@@ -90,22 +80,6 @@ static bool is_textual(mc_value value) {
     return value.kind == MC_STR || value.kind == MC_BIN;
 }
 
-bool mc_value_is(mc_value value, const char *text) {
-    if (!is_textual(value))
-        return false;
-    for (uint32_t i = 0; i < value.size; i++)
-        if (text[i] != value.bytes[i] || !text[i])
-            return false;
-    return !text[value.size];
-}
-
-mc_value mc_map_get(mc_value map, const char *key) {
-    for (uint32_t i = 0; map.kind == MC_MAP && i < map.size; i++)
-        if (mc_value_is(map.pairs[i].key, key))
-            return map.pairs[i].value;
-    return mc_nil();
-}
-
 static mc_status fail_unknown(mc_value key, const char *const *keys, size_t count, const char *noun,
                               mc_error *err) {
     if (!is_textual(key))
@@ -128,7 +102,8 @@ mc_status mc_map_pick(mc_value map, const char *const *keys, size_t count, const
     for (uint32_t at = 0; at < map.size; at++) {
         const mc_pair *pair = &map.pairs[at];
         size_t i = 0;
-        while (i < count && !mc_value_is(pair->key, keys[i]))
+        while (i < count && !(is_textual(pair->key) && *pair->key.bytes == *keys[i] &&
+                              mc_value_is(pair->key, keys[i])))
             i++;
         if (i == count)
             return fail_unknown(pair->key, keys, count, noun, err);

@@ -79,8 +79,15 @@ mc_value mc_int_list(mc_arena *arena, const int64_t *items, size_t count);
 /* Empty, with room for `capacity` calls of mc_list_add or mc_map_add. The key is borrowed. */
 mc_value mc_list(mc_arena *arena, size_t capacity);
 mc_value mc_map(mc_arena *arena, size_t capacity);
-void mc_list_add(mc_value *list, mc_value item);
-void mc_map_add(mc_value *map, const char *key, mc_value value);
+
+static inline void mc_list_add(mc_value *list, mc_value item) {
+    if (list->kind == MC_LIST)
+        list->items[list->size++] = item;
+}
+static inline void mc_map_add(mc_value *map, const char *key, mc_value value) {
+    if (map->kind == MC_MAP)
+        map->pairs[map->size++] = mc_entry(key, value);
+}
 
 /* A copy of the map in which `key` has this value. Nil counts as an empty map. */
 mc_value mc_map_with(mc_arena *arena, mc_value map, const char *key, mc_value value);
@@ -90,11 +97,19 @@ mc_value mc_value_copy(mc_arena *arena, mc_value value);
 
 /* ---- Reading. Keys may be str or bin, and a nil value means absent. ---- */
 
-/* Whether a str or bin holds exactly this text. */
-bool mc_value_is(mc_value value, const char *text);
+/* Whether a str or bin holds exactly this text. Inline, as with a literal it is a few compares. */
+static inline bool mc_value_is(mc_value value, const char *text) {
+    return (value.kind == MC_STR || value.kind == MC_BIN) && value.size == strlen(text) &&
+           memcmp(value.bytes, text, strlen(text)) == 0;
+}
 
 /* Nil if the key is absent, or `map` is no map. */
-mc_value mc_map_get(mc_value map, const char *key);
+__attribute__((always_inline)) static inline mc_value mc_map_get(mc_value map, const char *key) {
+    for (uint32_t i = 0; map.kind == MC_MAP && i < map.size; i++)
+        if (mc_value_is(map.pairs[i].key, key))
+            return map.pairs[i].value;
+    return mc_nil();
+}
 
 /* Sorts a map's values into `out` by the position of their key in `keys`. Fails on a key that is
  * unknown or repeated; `noun` is what the error calls one ("key", "argument"). Nil is an empty map.

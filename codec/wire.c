@@ -4,9 +4,8 @@
 #include <stdlib.h>
 #include <zmq.h>
 
-/* Frames this small are copied into the zmq_msg_t. Every reply is longer, and so keeps its buffer
- * until it has been sent, which is how the broker meters them. */
-enum { TINY_FRAME = 16 };
+/* Up to this size a copy costs less than a reference that another thread must drop. */
+enum { SMALL_FRAME = 512 };
 
 /* libzmq reads frames of up to this size into a shared block, which one kept frame would pin. */
 enum { SHARED_FRAME = 8192 };
@@ -69,7 +68,7 @@ static void release_sent(void *data, void *owner) {
 }
 
 static bool send_frame(void *socket, mc_bytes *frame, int flags) {
-    if (frame->size <= TINY_FRAME)
+    if (frame->size <= SMALL_FRAME && !(frame->owner && frame->owner->watched))
         return zmq_send(socket, frame->data, frame->size, flags) >= 0;
     zmq_msg_t part;
     if (zmq_msg_init_data(&part, frame->data, frame->size, release_sent, frame->owner) != 0)

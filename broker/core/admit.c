@@ -98,29 +98,72 @@ static size_t request_size(int32_t count) {
     return sizeof(mc_request) + (size_t)count * sizeof(mc_task);
 }
 
-static mc_status enqueue(mc_core *core, mc_origin *origin, mc_mesh *mesh, const mc_slice *slice,
-                         size_t bytes, bool chosen, mc_error *err) {
+static mc_status keep_envelope(mc_origin *kept, mc_error *err) {
+    mc_bytes *copy = mc_arena_alloc(kept->arena, kept->envelope_count, sizeof *copy);
+    if (!copy)
+        return mc_fail_memory(err);
+    for (uint32_t i = 0; i < kept->envelope_count; i++) {
+        copy[i] = kept->envelope[i];
+        MC_TRY(mc_arena_adopt(kept->arena, mc_bytes_ref(copy[i]), err));
+    }
+    kept->envelope = copy;
+    return MC_OK;
+}
+
+static mc_status keep_origin(const mc_origin *origin, mc_origin *kept, mc_error *err) {
+    static const mc_bytes delimiter = {.data = (uint8_t *)""};
+    const mc_spec *spec = &origin->spec;
+    *kept = (mc_origin){origin->client,
+                        NULL,
+                        &delimiter,
+                        origin->envelope_count,
+                        {.id = spec->id,
+                         .mode = spec->mode,
+                         .frames = spec->frames,
+                         .joins = spec->joins,
+                         .join_axis = spec->join_axis,
+                         .timeout_ms = spec->timeout_ms}};
+    if (spec->id.kind < MC_STR && !spec->meta.kind && spec->mode != MC_MODE_CAST &&
+        origin->envelope_count <= 1)
+        return MC_OK;
+    if (!(kept->arena = mc_arena_new()))
+        return mc_fail_memory(err);
+    kept->envelope = origin->envelope;
+    kept->spec.id = mc_value_copy(kept->arena, spec->id);
+    kept->spec.meta = mc_value_copy(kept->arena, spec->meta);
+    kept->spec.actor = mc_str_copy(kept->arena, spec->actor).bytes;
+    kept->spec.op = mc_str_copy(kept->arena, spec->op).bytes;
+    MC_TRY(keep_envelope(kept, err));
+    return mc_arena_check(kept->arena, err);
+}
+
+static mc_status prepare(mc_core *core, mc_request *request, const mc_origin *origin, bool chosen,
+                         mc_error *err) {
+    int64_t deadline_ms;
+    if (__builtin_add_overflow(core->now_ms, origin->spec.timeout_ms, &deadline_ms))
+        deadline_ms = MC_NEVER;
+    MC_TRY(keep_origin(origin, &request->origin, err));
+    MC_TRY(mc_calls_encode(request, origin, chosen, err));
+    return mc_deadlines_add(core, request, deadline_ms) ? MC_OK : mc_fail_memory(err);
+}
+
+static mc_status enqueue(mc_core *core, const mc_origin *origin, mc_mesh *mesh,
+                         const mc_slice *slice, size_t bytes, bool chosen, mc_error *err) {
     int32_t count = mc_slice_count(slice);
     mc_request *request = malloc(request_size(count));
     if (!request)
         return mc_fail_memory(err);
-    *request = (mc_request){.origin = *origin, .number = ++core->last_number, .slice = *slice};
+    memset(request, 0, offsetof(mc_request, slice));
+    request->slice = *slice;
+    request->number = ++core->last_number;
     request->count = count;
     request->held_bytes = bytes;
-    if (__builtin_add_overflow(core->now_ms, origin->spec.timeout_ms, &request->deadline_ms))
-        request->deadline_ms = MC_NEVER;
     for (int32_t i = 0; i < count; i++)
         request->tasks[i] = (mc_task){request, &mesh->workers[mc_slice_rank(slice, i)]};
-
-    mc_status status = mc_calls_encode(request, chosen, err);
-    if (status == MC_OK && !mc_deadlines_add(core, request))
-        status = mc_fail_memory(err);
-    if (status) {
-        request->origin.arena = NULL;
+    if (prepare(core, request, origin, chosen, err)) {
         mc_request_free(request);
-        return status;
+        return err->code;
     }
-    origin->arena = NULL;
     core->last_choice++;
     for (int32_t i = 0; chosen && i < count; i++)
         request->tasks[i].worker->chosen_at = core->last_choice;
@@ -128,7 +171,7 @@ static mc_status enqueue(mc_core *core, mc_origin *origin, mc_mesh *mesh, const 
     return MC_OK;
 }
 
-mc_status mc_admit(mc_core *core, mc_origin *origin, size_t bytes, mc_error *err) {
+mc_status mc_admit(mc_core *core, const mc_origin *origin, size_t bytes, mc_error *err) {
     mc_mesh *mesh;
     mc_slice slice;
     if (core->draining)

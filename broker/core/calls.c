@@ -10,8 +10,8 @@ typedef struct {
     mc_value *pieces;   /* cut on first use; with `over`, several workers get the same */
 } cut;
 
-static mc_status plan_cut(mc_request *request, mc_value args, mc_pair split, cut *out,
-                          mc_error *err) {
+static mc_status plan_cut(const mc_request *request, mc_arena *arena, mc_value args, mc_pair split,
+                          cut *out, mc_error *err) {
     if (mc_as_split(split.value, &out->how, err))
         return err->code = MC_BAD_REQUEST;
     for (uint32_t i = 0; i < args.size; i++)
@@ -23,19 +23,21 @@ static mc_status plan_cut(mc_request *request, mc_value args, mc_pair split, cut
         return mc_fail(err, MC_BAD_ARGUMENT, "only a tensor in the request can be split, not %s",
                        mc_value_kind_name(*out->argument));
     out->whole = out->argument->tensor;
-    out->pieces = mc_arena_alloc(request->origin.arena, (size_t)request->count, sizeof(mc_value));
+    out->pieces = mc_arena_alloc(arena, (size_t)request->count, sizeof(mc_value));
     return out->pieces ? MC_OK : mc_fail_memory(err);
 }
 
-static mc_status apply_cut(mc_request *request, const cut *plan, int32_t rank, mc_error *err) {
+static mc_status apply_cut(mc_request *request, mc_arena *arena, const cut *plan, int32_t rank,
+                           mc_error *err) {
     int32_t index, count;
     MC_TRY(mc_split_place(&plan->how, &request->slice, rank, &index, &count, err));
     if (plan->pieces[index].kind == MC_NIL) {
         mc_piece piece;
         mc_tensor part;
         MC_TRY(mc_piece_of(plan->whole, &plan->how, index, count, &piece, err));
-        MC_TRY(mc_piece_cut(request->origin.arena, plan->whole, piece, &part, err));
-        plan->pieces[index] = mc_tensor_value(request->origin.arena, &part);
+        MC_TRY(mc_piece_cut(arena, plan->whole, piece, &part, err));
+        plan->pieces[index] = mc_tensor_value(arena, &part);
+        MC_TRY(mc_arena_check(arena, err));
         if (part.data.owner != plan->whole->data.owner)
             request->held_bytes += part.data.size;
     }
@@ -44,7 +46,7 @@ static mc_status apply_cut(mc_request *request, const cut *plan, int32_t rank, m
 }
 
 static mc_status encode_for(mc_task *task, mc_value record, mc_error *err) {
-    MC_TRY(mc_arena_check(task->request->origin.arena, err));
+
     MC_TRY(mc_encode(record, MC_FRAMES_LARGE, &task->call, err));
     task->call_bytes = mc_msg_bytes(&task->call);
     task->request->held_bytes += mc_msg_frames(&task->call)->size;
@@ -57,8 +59,9 @@ static mc_status fail_split(mc_pair split, mc_error *err) {
 }
 
 /* Changes the arguments in place; the broker has no other use for them. */
-static mc_status encode_split(mc_request *request, mc_value record, mc_error *err) {
-    mc_value split = request->origin.spec.split, args = request->origin.spec.args;
+static mc_status encode_split(mc_request *request, const mc_origin *origin, mc_value record,
+                              mc_error *err) {
+    mc_value split = origin->spec.split, args = origin->spec.args;
     enum { MOST_CUTS = 64 };
     cut cuts[MOST_CUTS] = {0};
     if (split.size > MOST_CUTS)
@@ -67,7 +70,7 @@ static mc_status encode_split(mc_request *request, mc_value record, mc_error *er
         mc_pair pair = split.pairs[i];
         if (pair.key.kind != MC_STR && pair.key.kind != MC_BIN)
             return mc_fail(err, MC_BAD_REQUEST, "the keys of split are the names of arguments");
-        if (pair.value.kind && plan_cut(request, args, pair, &cuts[i], err))
+        if (pair.value.kind && plan_cut(request, origin->arena, args, pair, &cuts[i], err))
             return fail_split(pair, err);
         for (uint32_t other = 0; other < i; other++)
             if (cuts[i].argument && cuts[other].argument == cuts[i].argument)
@@ -75,7 +78,8 @@ static mc_status encode_split(mc_request *request, mc_value record, mc_error *er
     }
     for (mc_task *task = request->tasks; task < request->tasks + request->count; task++) {
         for (uint32_t i = 0; i < split.size; i++)
-            if (cuts[i].argument && apply_cut(request, &cuts[i], task->worker->rank, err))
+            if (cuts[i].argument &&
+                apply_cut(request, origin->arena, &cuts[i], task->worker->rank, err))
                 return fail_split(split.pairs[i], err);
         MC_TRY(encode_for(task, record, err));
     }
@@ -93,17 +97,18 @@ static mc_status encode_shared(mc_request *request, mc_value record, mc_error *e
     return MC_OK;
 }
 
-mc_status mc_calls_encode(mc_request *request, bool chosen, mc_error *err) {
-    const mc_spec *spec = &request->origin.spec;
+mc_status mc_calls_encode(mc_request *request, const mc_origin *origin, bool chosen,
+                          mc_error *err) {
+    const mc_spec *spec = &origin->spec;
     const mc_slice *slice =
-        request->origin.client ? &request->slice : &request->tasks->worker->mesh->config->shape;
+        origin->client ? &request->slice : &request->tasks->worker->mesh->config->shape;
     mc_pair pairs[9] = {
         mc_entry("type", mc_str("call")),
         mc_entry("id", mc_int(request->number)),
         mc_entry("actor", mc_str(spec->actor)),
         mc_entry("op", mc_str(spec->op)),
         mc_entry("args", spec->args),
-        mc_entry("slice", mc_slice_value(request->origin.arena, slice)),
+        mc_entry("slice", mc_slice_value(origin->arena, slice)),
     };
     mc_value record = mc_map_over(pairs, 6);
     if (spec->meta.kind)
@@ -112,6 +117,7 @@ mc_status mc_calls_encode(mc_request *request, bool chosen, mc_error *err) {
         mc_map_add(&record, "mode", mc_str(mc_mode_names[spec->mode]));
     if (chosen)
         mc_map_add(&record, "chosen", mc_bool(true));
-    return spec->split.size ? encode_split(request, record, err)
+    MC_TRY(mc_arena_check(origin->arena, err));
+    return spec->split.size ? encode_split(request, origin, record, err)
                             : encode_shared(request, record, err);
 }

@@ -58,19 +58,6 @@ static uint32_t envelope_length(const mc_bytes *frames, uint32_t count) {
     return 0;
 }
 
-static mc_status keep_envelope(mc_origin *origin, mc_error *err) {
-    mc_bytes *copy = mc_arena_alloc(origin->arena, origin->envelope_count, sizeof *copy);
-    if (!copy)
-        return mc_fail_memory(err);
-    for (uint32_t i = 0; i < origin->envelope_count; i++) {
-        copy[i] = origin->envelope[i];
-        if (copy[i].owner)
-            MC_TRY(mc_arena_adopt(origin->arena, mc_bytes_ref(copy[i]), err));
-    }
-    origin->envelope = copy;
-    return MC_OK;
-}
-
 static mc_status check_size(const mc_core *core, size_t bytes, uint32_t frames, mc_error *err) {
     int64_t limit = core->config->limits.message_bytes;
     if (bytes > (size_t)limit)
@@ -95,8 +82,7 @@ static mc_status read_request(mc_core *core, mc_origin *origin, mc_msg *msg, siz
     MC_TRY(status);
     if (count > 1) /* several tensors may name one frame */
         MC_TRY(check_size(core, mc_value_bytes(request), count, err));
-    MC_TRY(mc_spec_parse(request, &origin->spec, err));
-    return keep_envelope(origin, err);
+    return mc_spec_parse(request, &origin->spec, err);
 }
 
 static mc_status serve(mc_core *core, mc_origin *origin, mc_msg *msg, mc_error *err) {

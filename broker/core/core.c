@@ -58,15 +58,15 @@ void mc_core_destroy(mc_core **core_at) {
 
 int64_t mc_core_tick(mc_core *core, int64_t now_ms) {
     core->now_ms = now_ms;
-    while (core->pending && core->heap[0]->deadline_ms <= now_ms) {
+    while (core->pending && core->heap->at_ms <= now_ms) {
         char message[80];
         snprintf(message, sizeof message, "no result within the deadline of %lld ms",
-                 (long long)core->heap[0]->origin.spec.timeout_ms);
-        mc_request_stop(core, core->heap[0], MC_TIMEOUT, message);
+                 (long long)core->heap->request->origin.spec.timeout_ms);
+        mc_request_stop(core, core->heap->request, MC_TIMEOUT, message);
     }
     if (core->supervise_at_ms <= now_ms)
         core->supervise_at_ms = mc_supervise(core);
-    int64_t deadline_ms = core->pending ? core->heap[0]->deadline_ms : MC_NEVER;
+    int64_t deadline_ms = core->pending ? core->heap->at_ms : MC_NEVER;
     return deadline_ms < core->supervise_at_ms ? deadline_ms : core->supervise_at_ms;
 }
 
@@ -85,7 +85,7 @@ void mc_core_drain(mc_core *core) {
 void mc_core_cancel_all(mc_core *core, int64_t now_ms) {
     core->now_ms = now_ms;
     while (core->pending)
-        mc_request_stop(core, core->heap[0], MC_CANCELLED, "the broker is stopping");
+        mc_request_stop(core, core->heap->request, MC_CANCELLED, "the broker is stopping");
 }
 
 size_t mc_core_pending(const mc_core *core) {

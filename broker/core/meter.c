@@ -3,9 +3,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-/* What a queued frame costs besides its bytes: libzmq's bookkeeping and ours. */
-enum { FRAME_OVERHEAD = 256 };
-
 struct mc_meter {
     mc_buffer buffer;
     mc_meter *total;
@@ -54,7 +51,7 @@ static void release_charge(mc_buffer *buffer) {
     free(paid);
 }
 
-mc_status mc_meter_charge(mc_meter *meter, mc_msg *msg, mc_error *err) {
+mc_status mc_meter_charge(mc_meter *meter, size_t bytes, mc_msg *msg, mc_error *err) {
     charge *owed = malloc(sizeof *owed);
     if (!owed)
         return mc_fail_memory(err);
@@ -62,8 +59,8 @@ mc_status mc_meter_charge(mc_meter *meter, mc_msg *msg, mc_error *err) {
     for (uint32_t i = 1; i < msg->count; i++)
         if (frames[i].size > largest->size)
             largest = &frames[i];
-    size_t bytes = mc_msg_bytes(msg) + (size_t)msg->count * FRAME_OVERHEAD;
-    *owed = (charge){{1, release_charge}, largest->owner, share(meter), bytes};
+
+    *owed = (charge){{1, release_charge, .watched = true}, largest->owner, share(meter), bytes};
     largest->owner = &owed->buffer;
     for (; meter; meter = meter->total)
         atomic_fetch_add(&meter->bytes, bytes);

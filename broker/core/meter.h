@@ -16,7 +16,7 @@ void mc_meter_destroy(mc_meter **meter);
 
 size_t mc_meter_bytes(const mc_meter *meter);
 
-/* Charges the message until its largest frame is released. */
-mc_status mc_meter_charge(mc_meter *meter, mc_msg *msg, mc_error *err);
+/* Charges `bytes` until the message's largest frame is released. */
+mc_status mc_meter_charge(mc_meter *meter, size_t bytes, mc_msg *msg, mc_error *err);
 
 #endif

@@ -3,18 +3,34 @@
 #include "codec/link.h"
 #include "codec/piece.h"
 
-enum { REPLY_KEYS = 9 };
+enum {
+    REPLY_KEYS = 9,
+    FRAME_OVERHEAD = 256, /* what a queued frame costs besides its bytes */
+    RUN_BYTES = 16 << 10
+};
 
-static mc_status encode(const mc_origin *origin, mc_value reply, mc_msg *msg, mc_error *err) {
+/* Replies leave in order, so one charge can stand for a run of small ones before it. */
+static mc_status meter(const mc_core *core, mc_client *client, mc_msg *msg, mc_error *err) {
+    client->unmetered += mc_msg_bytes(msg) + (size_t)msg->count * FRAME_OVERHEAD;
+    if (client->unmetered < RUN_BYTES &&
+        client->unmetered < (size_t)core->config->limits.queue_bytes / 64)
+        return MC_OK;
+    MC_TRY(mc_meter_charge(client->unread, client->unmetered, msg, err));
+    client->unmetered = 0;
+    return MC_OK;
+}
+
+static mc_status encode(const mc_core *core, const mc_origin *origin, mc_value reply, mc_msg *msg,
+                        mc_error *err) {
     for (uint32_t i = 0; i < origin->envelope_count; i++)
         MC_TRY(mc_msg_add(msg, mc_bytes_ref(origin->envelope[i]), err));
     MC_TRY(mc_encode(reply, origin->spec.frames ? MC_FRAMES_ALWAYS : MC_FRAMES_NEVER, msg, err));
-    return mc_meter_charge(origin->client->unread, msg, err);
+    return meter(core, origin->client, msg, err);
 }
 
 static mc_status try_send(mc_core *core, const mc_origin *origin, mc_value reply, mc_error *err) {
     mc_action action = {MC_TO_CLIENT, -1, false, mc_bytes_ref(origin->client->address)};
-    if (encode(origin, reply, &action.msg, err)) {
+    if (encode(core, origin, reply, &action.msg, err)) {
         mc_action_clear(&action);
         return err->code;
     }
@@ -42,11 +58,14 @@ static void send_error(mc_core *core, const mc_origin *origin, const mc_error *w
         core->counters.undelivered_replies++;
 }
 
-static void send_final(mc_core *core, const mc_origin *origin, mc_value reply, mc_status code) {
+/* `arena` is where the reply was built, or NULL if there was no memory for one. */
+static void send_final(mc_core *core, const mc_origin *origin, const mc_arena *arena,
+                       mc_value reply, mc_status code) {
     mc_error err;
     if (origin->spec.meta.kind)
         mc_map_add(&reply, "meta", origin->spec.meta);
-    if (mc_arena_check(origin->arena, &err) || try_send(core, origin, reply, &err)) {
+    if ((arena ? mc_arena_check(arena, &err) : mc_fail_memory(&err)) ||
+        try_send(core, origin, reply, &err)) {
         mc_error_prefix(&err, "the request was admitted, but its reply could not be built");
         send_error(core, origin, &err);
         core->counters.failed++;
@@ -67,11 +86,10 @@ void mc_reply_result(mc_core *core, const mc_origin *origin, mc_value result) {
     mc_pair pairs[REPLY_KEYS];
     mc_value reply = start_reply(pairs, origin, true);
     mc_map_add(&reply, "result", result);
-    send_final(core, origin, reply, MC_OK);
+    send_final(core, origin, origin->arena, reply, MC_OK);
 }
 
-static void add_selection(mc_value *reply, const mc_request *request) {
-    mc_arena *arena = request->origin.arena;
+static void add_selection(mc_arena *arena, mc_value *reply, const mc_request *request) {
     const mc_slice *slice = &request->slice;
     mc_value labels = mc_list(arena, (size_t)slice->ndim);
     mc_value sizes = mc_list(arena, (size_t)slice->ndim);
@@ -90,8 +108,8 @@ static void add_selection(mc_value *reply, const mc_request *request) {
 void mc_reply_admitted(mc_core *core, const mc_request *request) {
     mc_pair pairs[REPLY_KEYS];
     mc_value reply = start_reply(pairs, &request->origin, true);
-    add_selection(&reply, request);
-    send_final(core, &request->origin, reply, MC_OK);
+    add_selection(request->origin.arena, &reply, request);
+    send_final(core, &request->origin, request->origin.arena, reply, MC_OK);
 }
 
 mc_status mc_reply_part(mc_core *core, const mc_task *task, mc_value result, mc_fault fault,
@@ -106,8 +124,7 @@ mc_status mc_reply_part(mc_core *core, const mc_task *task, mc_value result, mc_
     return try_send(core, &task->request->origin, reply, err);
 }
 
-static mc_value list_errors(const mc_request *request) {
-    mc_arena *arena = request->origin.arena;
+static mc_value list_errors(mc_arena *arena, const mc_request *request) {
     mc_value errors = mc_list(arena, (size_t)request->count);
     for (int32_t i = 0; i < request->count; i++) {
         mc_fault fault = request->tasks[i].fault;
@@ -118,15 +135,16 @@ static mc_value list_errors(const mc_request *request) {
 }
 
 /* If the join fails, the results go out as they are. */
-static mc_status add_results(mc_value *reply, const mc_request *request, mc_error *err) {
+static mc_status add_results(mc_arena *arena, mc_value *reply, const mc_request *request,
+                             mc_error *err) {
     const mc_origin *origin = &request->origin;
-    mc_value results = mc_list(origin->arena, (size_t)request->count), joined;
+    mc_value results = mc_list(arena, (size_t)request->count), joined;
     for (int32_t i = 0; i < request->count; i++)
         mc_list_add(&results, request->tasks[i].result);
     mc_status status = MC_OK;
     if (origin->spec.joins && !request->first_fault && results.kind) {
-        status = mc_join_values(origin->arena, results.items, results.size, origin->spec.join_axis,
-                                &joined, err);
+        status = mc_join_values(arena, results.items, results.size, origin->spec.join_axis, &joined,
+                                err);
         if (status == MC_OK) {
             mc_map_add(reply, "result", joined);
             return MC_OK;
@@ -137,23 +155,33 @@ static mc_status add_results(mc_value *reply, const mc_request *request, mc_erro
     return status;
 }
 
-void mc_reply_final(mc_core *core, const mc_request *request) {
+static mc_status add_outcome(mc_arena *arena, mc_value *reply, const mc_request *request) {
     const mc_task *first = request->first_fault;
     mc_fault fault = first ? first->fault : (mc_fault){MC_OK};
-    mc_pair pairs[REPLY_KEYS], error[3];
     mc_error err;
-    mc_value reply = start_reply(pairs, &request->origin, true);
-    add_selection(&reply, request);
     if (request->origin.spec.mode == MC_MODE_FIRST)
-        mc_map_add(&reply, "result", request->tasks->result);
-    if (request->origin.spec.mode == MC_MODE_CALL && add_results(&reply, request, &err))
-        fault = (mc_fault){err.code, err.text};
+        mc_map_add(reply, "result", request->tasks->result);
+    if (request->origin.spec.mode == MC_MODE_CALL && add_results(arena, reply, request, &err))
+        fault = (mc_fault){err.code, mc_str_copy(arena, err.text).bytes};
     if (fault.code) {
-        mc_value cause = fault_value(error, fault);
-        mc_map_add(&cause, "rank", first ? mc_int(first->worker->rank) : mc_nil());
-        pairs[1].value = mc_bool(false);
-        mc_map_add(&reply, "error", cause);
-        mc_map_add(&reply, "errors", list_errors(request));
+        mc_pair pairs[2];
+        mc_value rank = first ? mc_int(first->worker->rank) : mc_nil();
+        reply->pairs[1].value = mc_bool(false);
+        mc_map_add(reply, "error", mc_map_with(arena, fault_value(pairs, fault), "rank", rank));
+        mc_map_add(reply, "errors", list_errors(arena, request));
     }
-    send_final(core, &request->origin, reply, fault.code);
+    return fault.code;
+}
+
+void mc_reply_final(mc_core *core, const mc_request *request) {
+    mc_pair pairs[REPLY_KEYS];
+    mc_value reply = start_reply(pairs, &request->origin, true);
+    mc_arena *arena = mc_arena_new();
+    mc_status code = MC_OK;
+    if (arena) {
+        add_selection(arena, &reply, request);
+        code = add_outcome(arena, &reply, request);
+    }
+    send_final(core, &request->origin, arena, reply, code);
+    mc_arena_destroy(&arena);
 }

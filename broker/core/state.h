@@ -25,7 +25,7 @@ typedef struct mc_client {
     mc_bytes address;
     mc_meter *unread;
     struct mc_request *requests; /* those that have not ended */
-    size_t unmetered; /* bytes of small replies since the last one that was charged */
+    size_t unmetered;            /* bytes of small replies since the last one that was charged */
     int32_t warnings;            /* refusals since it stopped reading */
     UT_hash_handle hh;
 } mc_client;
@@ -123,8 +123,8 @@ typedef struct {
 } mc_counters;
 
 typedef struct {
- int64_t at_ms;
- mc_request *request;
+    int64_t at_ms;
+    mc_request *request;
 } mc_deadline;
 
 struct mc_core {

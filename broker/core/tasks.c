@@ -102,8 +102,9 @@ static void end_request(mc_core *core, mc_request *request) {
 
 static mc_fault keep_fault(mc_request *request, mc_fault fault) {
     mc_arena **arena = &request->origin.arena;
-if (!*arena) *arena = mc_arena_new();
-const char *copy = *arena ? mc_arena_text(*arena, fault.message, strlen(fault.message)) : NULL;
+    if (!*arena)
+        *arena = mc_arena_new();
+    const char *copy = *arena ? mc_arena_text(*arena, fault.message, strlen(fault.message)) : NULL;
     return (mc_fault){fault.code, copy ? copy : "(no memory for the message)"};
 }
 

@@ -1,5 +1,5 @@
 /* The broker against zmq_proxy, in interleaved rounds: the same client, the same bytes, and the
- * same three processes on the same transports. Usage: bench_broker PATH/TO/meshcast */
+ * same three processes on the same transports. TEXT picks the rows whose names hold it. */
 #include "codec/message.h"
 #include "tests/bench/peers.h"
 
@@ -137,7 +137,8 @@ int main(int argc, char **argv) {
                                  {"64 B echo, 1 in flight", 64, 1},
                                  {"1 MiB echo, 8 in flight", 1 << 20, 8},
                                  {"16 MiB echo, 2 in flight", 16 << 20, 2}};
-    bench_require(argc == 2, "usage: bench_broker PATH/TO/meshcast");
+    bench_require(argc == 2 || argc == 3, "usage: bench_broker PATH/TO/meshcast [TEXT]");
+    const char *only = argc == 3 ? argv[2] : "";
     char config[200], to_back[100];
     const char *listen = bench_tcp(), *front = bench_tcp(), *back = bench_ipc("back");
     snprintf(config, sizeof config, "listen: %s\nmeshes: {main: {shape: w=1, devices: cpu}}\n",
@@ -151,11 +152,14 @@ int main(int argc, char **argv) {
     void *ours = bench_socket(context, ZMQ_DEALER, listen),
          *peer = bench_socket(context, ZMQ_DEALER, front);
     pids[1] = worker_pid(ours);
-    report_idle("at the start", pids);
+    if (strstr("idle", only))
+        report_idle("at the start", pids);
     printf("\n%-28s %12s %12s %7s\n", "requests/s", "meshcast", "zmq_proxy", "ratio");
     for (size_t i = 0; i < MC_COUNT(loads); i++)
-        compare(ours, peer, &loads[i]);
+        if (strstr(loads[i].name, only))
+            compare(ours, peer, &loads[i]);
     puts("");
-    report_idle("afterwards", pids);
+    if (strstr("idle", only))
+        report_idle("afterwards", pids);
     return 0;
 }

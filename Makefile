@@ -1,0 +1,67 @@
+# Shortcuts over CMake. Each target installs what it lacks, with apt and into .venv.
+BUILD ?= build
+CMAKE_FLAGS ?=
+JOBS ?= $(shell nproc)
+PYTHON := .venv/bin/python
+TORCH_PYTHON := .venv-torch/bin/python
+
+BUILD_PACKAGES := build-essential cmake pkg-config libzmq3-dev libczmq-dev libmsgpack-dev \
+	libyaml-dev libjansson-dev uthash-dev libopenblas-dev
+TEST_PACKAGES := libcmocka-dev
+LINT_PACKAGES := clang-format clang-tidy
+
+.PHONY: all demo build-tests test test-torch bench gpu-bundle lint format clean
+
+all:
+	@cmake/install-packages.sh $(BUILD_PACKAGES)
+	cmake -S . -B $(BUILD) $(CMAKE_FLAGS)
+	cmake --build $(BUILD) -j $(JOBS)
+
+demo: all .venv/ready
+	examples/with-mesh.sh $(BUILD)/meshcast config/cpu4.yaml $(PYTHON) examples/client.py
+
+build-tests:
+	@cmake/install-packages.sh $(BUILD_PACKAGES) $(TEST_PACKAGES)
+	cmake -S . -B $(BUILD) -DMESHCAST_TESTS=ON $(CMAKE_FLAGS)
+	cmake --build $(BUILD) -j $(JOBS)
+
+test: build-tests .venv/ready
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+	MESHCAST=$(BUILD)/meshcast $(PYTHON) -m pytest -q tests/e2e
+
+# Downloads PyTorch and a small model.
+test-torch: all .venv-torch/ready
+	MESHCAST=$(BUILD)/meshcast $(TORCH_PYTHON) -m pytest -q -s tests/torch
+
+bench: build-tests
+	$(BUILD)/bench_kernels
+	$(BUILD)/bench_broker $(BUILD)/meshcast
+
+gpu-bundle: build-tests .venv/ready
+	PATH="$(CURDIR)/.venv/bin:$$PATH" tests/gpu/bundle.sh $(BUILD) $(BUILD)/gpu-bundle
+
+SOURCES = $(shell git ls-files '*.c' '*.h' '*.cu' '*.cuh' '*.cpp')
+
+lint: build-tests .venv/ready
+	@cmake/install-packages.sh $(LINT_PACKAGES)
+	clang-format --dry-run --Werror $(SOURCES)
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m mypy
+	run-clang-tidy -quiet -j $(JOBS) -p $(BUILD) '\.(c|cpp)$$' >$(BUILD)/tidy.log 2>&1 || \
+		{ grep -v -E '^clang-tidy|warnings? generated' $(BUILD)/tidy.log; exit 1; }
+
+format: .venv/ready
+	clang-format -i $(SOURCES)
+	$(PYTHON) -m ruff format .
+
+.venv/ready: tests/requirements.txt
+.venv-torch/ready: tests/torch/requirements.txt
+.venv/ready .venv-torch/ready:
+	@cmake/install-packages.sh python3-venv
+	/usr/bin/python3 -m venv $(@D)
+	$(@D)/bin/pip install -q -r $<
+	touch $@
+
+clean:
+	rm -rf $(BUILD)

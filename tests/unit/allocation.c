@@ -38,8 +38,8 @@ static void fail_with_each_filling(void (*attempt)(void), size_t at_least) {
 static const char *const documents[] = {
     "{'dtype':'int16','shape':[2],'data':[1,2]}",
     "{'0x6e64':true,'type':'0x3c6932','shape':[1],'data':'0x0100'}",
-    "{'dtype':'float8_e5m2','shape':[1],'data':'0x38','block':[0,0],"
-    "'scale':{'dtype':'<f4','shape':[],'data':[2]}}",
+    ("{'dtype':'float8_e5m2','shape':[1],'data':'0x38','block':[0,0],"
+     "'scale':{'dtype':'<f4','shape':[],'data':[2]}}"),
 };
 
 static void decode_each_form(void) {
@@ -123,10 +123,11 @@ static void in_tensor_ops(void **state) {
     }
 }
 
-#define X "'x':{'dtype':'int8','shape':[2,2],'data':[1,2,3,4]}"
+enum { FILLING_STEP = 96 };
 
 static const char *const requests[] = {
-    "'actor':'a','op':'op','split':{'x':1},'join':1,'frames':true,'args':{" X "}",
+    ("'actor':'a','op':'op','split':{'x':1},'join':1,'frames':true,"
+     "'args':{'x':{'dtype':'int8','shape':[2,2],'data':[1,2,3,4]}}"),
     "'actor':'a','op':'op','mode':'stream','args':{'exchanges':2,'over':'*'}",
     "'actor':'a','op':'op','args':{'exchanges':1,'over':'*','fails':1}",
     "'actor':'a','op':'op','mode':'cast','select':'?','args':{'fails':0}",
@@ -137,9 +138,9 @@ static const char *const requests[] = {
 };
 
 /* A request that memory ran out on may lack its reply, or its id, but the loss is counted. */
-static void check_replies(void) {
+static void check_replies(int client) {
     int finals[MC_COUNT(requests)] = {0}, total = 0;
-    for (mc_value reply; (reply = rig_reply(0)).kind;) {
+    for (mc_value reply; (reply = rig_reply(client)).kind;) {
         mc_value id = mc_map_get(reply, "id");
         if (mc_map_get(reply, "more").kind)
             continue;
@@ -166,20 +167,23 @@ static void attempt_requests(void) {
     if (!rig.core)
         return;
     crew_settle();
+    int client = (int)(filling / FILLING_STEP % RIG_CLIENTS);
+    mc_value meta = filling / FILLING_STEP < 2 ? mc_nil() : json("{'pad':'%*s'}", (int)filling, "");
     for (size_t i = 0; i < MC_COUNT(requests); i++)
-        rig_request(0, json("{'id':%zu,'timeout_ms':500,'meta':{'pad':'%*s'},%s}", i, (int)filling,
-                            "", requests[i]));
+        rig_request(client,
+                    mc_map_with(arena, json("{'id':%zu,'timeout_ms':500,%s}", i, requests[i]),
+                                "meta", meta));
     crew_settle();
     rig_advance(500);
     crew_settle();
     rig.watch_heap = false;
-    check_replies();
+    check_replies(client);
     rig_finish();
 }
 
 static void in_the_broker_core(void **state) {
     (void)state;
-    for (filling = 0; filling < 640; filling += 96)
+    for (filling = 0; filling < 640; filling += FILLING_STEP)
         fail_each_allocation(attempt_requests, 100);
 }
 

@@ -11,8 +11,8 @@ typedef struct {
 typedef struct {
     bool running;
     int starts, kills; /* obeyed */
-    job jobs[MOST_CREDITS];
     int count;
+    job jobs[MOST_CREDITS];
 } member;
 
 static member crew[RIG_WORKERS];

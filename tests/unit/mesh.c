@@ -207,7 +207,7 @@ static void narrow(model *m) {
         if (at >= start && at < stop && (at - start) % step == 0)
             mc_list_add(&m->ranks, m->ranks.items[i]);
     }
-    shape->sizes[dim] = (int32_t)(size * m->ranks.size / before);
+    shape->sizes[dim] = ((stop < size ? stop : size) - start - 1) / step + 1;
     if (form >= 2)
         return;
     for (shape->ndim--; dim < shape->ndim; dim++) {

@@ -215,8 +215,8 @@ static void a_drain_finishes_what_was_admitted(void **state) {
     expect(rig_reply(0), "{'id':0,'ok':true}");
     assert_int_equal(mc_core_pending(rig.core), 2);
     rig_cancel_all();
-    expect(rig_reply(0), "{'id':1,'error':{'code':'cancelled'}}");
-    expect(rig_reply(0), "{'id':2,'error':{'code':'cancelled'}}");
+    expect(rig_reply(0), "{'error':{'code':'cancelled'}}");
+    expect(rig_reply(0), "{'error':{'code':'cancelled'}}");
     rig_exit(0);
     rig_advance(60000);
     assert_int_equal(rig.workers[0].starts, 1);
@@ -282,7 +282,11 @@ static void results_that_nobody_reads_are_bounded(void **state) {
     for (int id = 0; id < 40; id++)
         rig_answer(0, rig_sent(0), bytes_of(90000));
     assert_int_equal(rig.clients[0].replies.count, 40);
-    assert_in_range(mc_map_get(rig_status("queues"), "bytes").integer, 300000, 550000);
+    expect(rig_reply(0), "{'id':0,'ok':true}");
+    while (rig.clients[0].replies.count > 1)
+        rig_reply(0);
+    expect(rig_reply(0), "{'id':39,'error':{'code':'too_large','message':'~work ran'}}");
+    assert_in_range(mc_map_get(rig_status("queues"), "bytes").integer, 90000, 400000);
     rig_finish();
 }
 

@@ -52,12 +52,19 @@ static mc_value decode_copy(const mc_bytes *sent, size_t count) {
     return value;
 }
 
+/* None, as from a DEALER; an empty frame, as from a REQ; or a byte before that, as from a proxy. */
+static int envelope_frames(int client) {
+    return client % 3;
+}
+
 static void take_reply(mc_action *action) {
     const mc_bytes *frames = mc_msg_frames(&action->msg);
     int index = action->address.data[0];
     rig_client *client = index == OBSERVER ? &observer : &rig.clients[index];
-    assert_true(frames[0].size == 1 && frames[0].data[0] == 'e' && frames[1].size == 0);
-    push(&client->replies, decode_copy(frames + 2, action->msg.count - 2));
+    int envelope = envelope_frames(index);
+    for (int i = 0; i < envelope; i++)
+        assert_int_equal(frames[i].size, envelope - 1 - i);
+    push(&client->replies, decode_copy(frames + envelope, action->msg.count - (size_t)envelope));
     if (!client->deaf)
         return;
     rig_unread *unread = mc_arena_alloc(arena, 1, sizeof *unread);
@@ -161,8 +168,8 @@ static void add_value(mc_msg *msg, mc_value value) {
 void rig_request(int client, mc_value request) {
     mc_msg msg = {0};
     add_frame(&msg, frame_of(&(uint8_t){(uint8_t)client}, 1));
-    add_frame(&msg, frame_of("e", 1));
-    add_frame(&msg, frame_of("", 0));
+    for (int size = envelope_frames(client) - 1; size >= 0; size--)
+        add_frame(&msg, frame_of("e", (size_t)size));
     add_value(&msg, request);
     IN_CORE(mc_core_from_client(rig.core, &msg, rig.now_ms));
 }

@@ -5,5 +5,5 @@ add_library(mc_core STATIC
   core/exchange.c core/link.c core/meter.c core/reply.c core/spec.c core/supervise.c core/tasks.c)
 target_link_libraries(mc_core PUBLIC mc_codec)
 
-add_library(mc_broker STATIC broker.c launcher.c shell.c sockets.c)
+add_library(mc_broker STATIC broker.c command.c launcher.c shell.c sockets.c)
 target_link_libraries(mc_broker PUBLIC mc_core mc_config mc_wire Threads::Threads)

@@ -9,7 +9,7 @@ typedef struct mc_broker mc_broker;
 
 typedef struct {
     /* The program that `launch: process` runs, as
-     * PROGRAM worker --connect ENDPOINT --mesh NAME --rank N --device NAME */
+     * PROGRAM worker --connect ENDPOINT --mesh NAME --rank N --device NAME [--plugin FILE]... */
     const char *program;
     /* What `launch: thread` runs. */
     mc_status (*run_worker)(const mc_worker_options *options, mc_error *err);

@@ -1,2 +1,2 @@
-add_library(mc_config STATIC config.c config_path.c endpoint.c yaml.c)
+add_library(mc_config STATIC config.c config_mesh.c config_node.c config_path.c endpoint.c yaml.c)
 target_link_libraries(mc_config PUBLIC mc_codec PRIVATE PkgConfig::YAML)

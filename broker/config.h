@@ -20,10 +20,14 @@ typedef struct {
     mc_launch launch;
     int64_t memory_bytes; /* each worker's limit on tensors; 0 is none */
     mc_value init;        /* a list of {actor, op, args}, or nil */
+    const char **plugins; /* absolute paths */
+    size_t plugin_count;
+    const char **command; /* NULL, or what runs in place of `meshcast worker`; ends with NULL */
 } mc_mesh_config;
 
 typedef struct {
-    mc_arena *arena; /* holds all of it */
+    mc_arena *arena;    /* holds all of it */
+    const char *folder; /* the file's, absolute */
     const char **listen;
     size_t listen_count;        /* at least 1 */
     const char *workers_listen; /* NULL: only a private ipc path */
@@ -44,13 +48,18 @@ static inline int32_t mc_config_workers(const mc_config *config) {
     return count;
 }
 
-/* What only the workers' side can judge. Either function may be NULL. The loader adds the file and
+typedef enum { MC_IN_INIT, MC_IN_PROGRAM, MC_IN_PIPELINE } mc_step_place;
+
+/* What only the workers' side can judge. Any function may be NULL. The loader adds the file and
  * line to their errors. */
 typedef struct {
-    /* One step of `init`, or of a program. */
-    mc_status (*step)(mc_value step, bool in_init, mc_value programs, mc_error *err);
+    /* One step, {actor, op, args}. A program's has no mesh, as any may run it. */
+    mc_status (*step)(mc_value step, mc_step_place place, const mc_mesh_config *mesh,
+                      const mc_config *config, mc_error *err);
     /* One device of a mesh that the broker launches. */
     mc_status (*device)(const char *name, mc_error *err);
+    /* One plugin, before any step that could use it. */
+    mc_status (*plugin)(const char *path, mc_error *err);
 } mc_config_checks;
 
 /* A fault's text starts "PATH:LINE: ". `checks` may be NULL. */

@@ -2,6 +2,8 @@
  * serves threads and processes alike, and needs no SIGCHLD handler in the embedding program. */
 #include "broker/launcher.h"
 
+#include "broker/command.h"
+
 #include <czmq.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
@@ -11,6 +13,8 @@ enum { STOP_GRACE_MS = 2000 };
 typedef struct {
     const mc_launcher_options *launcher;
     mc_worker_options options;
+    const char *const *command; /* or NULL */
+    const char *folder;
     bool is_thread;
     int fd; /* -1 when it is not running */
     pid_t pid;
@@ -35,9 +39,15 @@ mc_status mc_launcher_new(const mc_config *config, const mc_launcher_options *op
          mesh++) {
         bool is_thread = mesh->launch == MC_LAUNCH_THREAD;
         for (int32_t rank = 0; rank < mc_slice_count(&mesh->shape); rank++) {
-            mc_worker_options worker = {is_thread ? thread_endpoint : process_endpoint, mesh->name,
-                                        rank, mesh->devices[(size_t)rank % mesh->device_count], -1};
-            launcher->children[launcher->count++] = (child){options, worker, is_thread, -1};
+            mc_worker_options worker = {is_thread ? thread_endpoint : process_endpoint,
+                                        mesh->name,
+                                        rank,
+                                        mesh->devices[(size_t)rank % mesh->device_count],
+                                        -1,
+                                        mesh->plugins,
+                                        mesh->plugin_count};
+            launcher->children[launcher->count++] =
+                (child){options, worker, mesh->command, config->folder, is_thread, -1};
         }
     }
     if ((launcher->epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0) {
@@ -66,38 +76,35 @@ static mc_status start_thread(child *self, int its_fd, mc_error *err) {
 }
 
 /* Between fork and exec only async-signal-safe calls are allowed. The new process group keeps a
- * terminal's Ctrl-C from the workers, so that the broker can drain first. */
-static _Noreturn void become_worker(const char *const *argv, pid_t parent, int its_fd) {
+ * terminal's Ctrl-C from the workers, so that the broker can drain first. Standard output is the
+ * broker's alone. */
+static _Noreturn void become_worker(const child *self, const mc_command *command, pid_t parent,
+                                    int its_fd) {
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     signal(SIGTTOU, SIG_IGN);
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() == parent && fcntl(its_fd, F_SETFD, 0) == 0)
-        execv(argv[0], (char *const *)argv);
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    if (getppid() == parent && fcntl(its_fd, F_SETFD, 0) == 0 &&
+        (!self->command || chdir(self->folder) == 0))
+        execve(command->argv[0], (char *const *)command->argv, (char *const *)command->environment);
     _exit(127);
 }
 
 static mc_status start_process(child *self, int its_fd, mc_error *err) {
-    const mc_worker_options *options = &self->options;
-    char rank[16];
-    snprintf(rank, sizeof rank, "%d", options->rank);
-    const char *argv[] = {self->launcher->program,
-                          "worker",
-                          "--connect",
-                          options->endpoint,
-                          "--mesh",
-                          options->mesh,
-                          "--rank",
-                          rank,
-                          "--device",
-                          options->device,
-                          NULL};
+    mc_arena *arena = mc_arena_new();
+    mc_command command;
     pid_t parent = getpid();
-    if ((self->pid = fork()) == 0)
-        become_worker(argv, parent, its_fd);
-    mc_status status = self->pid < 0 ? mc_fail(err, MC_FAILED, "fork: %m") : MC_OK;
+    mc_status status = arena ? mc_command_for(arena, self->launcher->program, self->command,
+                                              &self->options, &command, err)
+                             : mc_fail_memory(err);
+    if (status == MC_OK && (self->pid = fork()) == 0)
+        become_worker(self, &command, parent, its_fd);
+    if (status == MC_OK && self->pid < 0)
+        status = mc_fail(err, MC_FAILED, "fork: %m");
+    mc_arena_destroy(&arena);
     close(its_fd);
     return status;
 }

@@ -57,8 +57,15 @@ static mc_status check_device(const char *name, mc_error *err) {
     return MC_OK;
 }
 
+static mc_status check_step(mc_value step, mc_step_place place, const mc_mesh_config *mesh,
+                            const mc_config *config, mc_error *err) {
+    if (mesh && mesh->command) /* only its hello tells what it offers */
+        return MC_OK;
+    return mc_actors_check_step(step, place == MC_IN_INIT, config->programs, err);
+}
+
 mc_status mc_local_load(const char *path, mc_config **out, mc_error *err) {
-    const mc_config_checks checks = {.step = mc_actors_check_step, .device = check_device};
+    const mc_config_checks checks = {.step = check_step, .device = check_device};
     return mc_config_load(path, &checks, out, err);
 }
 

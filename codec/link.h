@@ -23,6 +23,8 @@ typedef struct {
     int32_t rank;
     const char *device; /* "auto", "cpu" or "cuda:N" */
     int stop_fd;        /* the worker ends once this is readable; -1 for none */
+    const char *const *plugins;
+    size_t plugin_count;
 } mc_worker_options;
 
 #endif

@@ -71,7 +71,11 @@ static void a_fault_gives_its_line_and_cause(void **state) {
         {MESH "lisen: x", ":4: unknown key 'lisen'"},
         {MESH "    device: cpu", ":4: unknown key 'device' in a mesh"},
         {MESH "    shape: gpu=3", ":4: key 'shape' is given twice, first on line 3"},
-        {MESH "    plugins: [a.so]", ":4: 'plugins' is not supported"},
+        {MESH "    plugins: [a.so]", ":4: cannot read the plugin"},
+        {MESH "    command: python3 w.py", ":4: command must be a list"},
+        {MESH "    command: [no-such-program]",
+         ":4: command: 'no-such-program' is not an executable"},
+        {MESH "    command: [sh]\n    launch: thread", ":4: command needs launch: process"},
         {MESH "    launch: external", ":4: launch: external needs workers_listen"},
         {MESH "    devices:\n      - cpu\n      - gpu0", ":6: unknown device 'gpu0'"},
         {MESH "    init:\n      - {args: {}}", ":5: op is missing"},
@@ -130,8 +134,10 @@ static void only_loopback_is_allowed_by_default(void **state) {
     assert_fails(parse_listen("ipc://", 104, ""), MC_BAD_ARGUMENT, "107 bytes");
 }
 
-static mc_status refuse_in_init(mc_value step, bool in_init, mc_value programs, mc_error *why) {
-    if (in_init && mc_map_get(programs, mc_map_get(step, "op").bytes).kind == MC_LIST)
+static mc_status refuse_in_init(mc_value step, mc_step_place place, const mc_mesh_config *mesh,
+                                const mc_config *whole, mc_error *why) {
+    if (place == MC_IN_INIT && mesh &&
+        mc_map_get(whole->programs, mc_map_get(step, "op").bytes).kind == MC_LIST)
         return mc_fail(why, MC_UNKNOWN_OP, "not here");
     return MC_OK;
 }

@@ -1,0 +1,46 @@
+/* What the parts of the config loader share. A key that is absent, or has no value, gives a NULL
+ * node. */
+#ifndef MC_BROKER_CONFIG_NODE_H
+#define MC_BROKER_CONFIG_NODE_H
+
+#include "broker/config.h"
+#include "broker/yaml.h"
+
+typedef struct {
+    mc_config *config;
+    mc_arena *arena;
+    const char *folder;
+    mc_config_checks checks;
+    int line; /* of what is being read, and so of a fault */
+    mc_error *err;
+} mc_loader;
+
+#define mc_config_fault(in, ...) mc_fail((in)->err, MC_BAD_ARGUMENT, __VA_ARGS__)
+
+/* The node's value, having made its line the one that a fault names. */
+mc_value mc_config_at(mc_loader *in, const mc_yaml *node);
+
+/* Sorts a map's values into `out` by the position of their key in `keys`. */
+mc_status mc_config_pick(mc_loader *in, const mc_yaml *map, const char *name,
+                         const char *const *keys, size_t count, const mc_yaml **out);
+
+typedef mc_status mc_text_reader(mc_loader *in, const char *text, const void *context,
+                                 const char **out);
+
+/* Reads one text, or a list of at least one, through `read`. */
+mc_status mc_config_texts(mc_loader *in, const mc_yaml *node, const char *name,
+                          mc_text_reader *read, const void *context, const char ***out,
+                          size_t *count);
+
+/* A number of bytes, such as 2GiB. A NULL node leaves `out` alone. */
+mc_status mc_config_size(mc_loader *in, const mc_yaml *node, int64_t min, int64_t *out);
+
+/* Checks the node's key. */
+mc_status mc_config_check_name(mc_loader *in, const mc_yaml *node, const char *noun);
+
+/* The sections, in the order in which they are read. */
+mc_status mc_config_programs(mc_loader *in, const mc_yaml *node);
+mc_status mc_config_meshes(mc_loader *in, const mc_yaml *node);
+mc_status mc_config_check_programs(mc_loader *in, const mc_yaml *node); /* they may use plugins */
+
+#endif

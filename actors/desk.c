@@ -220,11 +220,13 @@ mc_item *mc_desk_next(mc_desk *desk, double wait_ms, bool *closed) {
 static mc_status post_result(mc_desk *desk, const mc_item *item, mc_value result,
                              const mc_error *error, mc_error *err) {
     mc_pair pairs[2];
-    mc_pair outcome = error ? mc_entry("error", mc_link_error(pairs, error->code, error->text))
-                            : mc_entry("result", result);
-    return post(desk, item->incarnation, item,
-                MC_MAP_OF(mc_entry("type", mc_str("result")), mc_entry("id", item->id), outcome),
-                err);
+    mc_value items[] = {item->id, result}, record = {MC_LIST, 2, .items = items};
+    mc_pair failure[] = {
+        mc_entry("type", mc_str("result")), mc_entry("id", item->id),
+        mc_entry("error", error ? mc_link_error(pairs, error->code, error->text) : mc_nil())};
+    if (error)
+        record = mc_map_over(failure, MC_COUNT(failure));
+    return post(desk, item->incarnation, item, record, err);
 }
 
 /* A worker that cannot even report an error stops, so that its callers hear of it. */

@@ -3,15 +3,18 @@
 #define MC_ACTORS_DESK_H
 
 #include "actors/call.h"
+#include "actors/heading.h"
 #include "codec/message.h"
 
 #include <pthread.h>
 
-/* A record from the broker: a call, or a welcome. It lives in its own arena. */
+/* A record from the broker. It lives in its own arena. */
 typedef struct mc_item {
     struct mc_item *prev, *next;
     mc_arena *arena;
     mc_value record, id;
+    const mc_heading *heading; /* of a call, with its arguments and meta */
+    mc_value args, meta;
     const mc_error *fault; /* what was wrong inside the record, or NULL */
     int64_t incarnation;
 } mc_item;

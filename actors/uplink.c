@@ -24,6 +24,7 @@ struct mc_uplink {
     pthread_t thread;
     int64_t incarnation;
     int refusals;
+    mc_heading *heading; /* of the last call */
 };
 
 static void send_record(mc_uplink *self, mc_value record) {
@@ -44,7 +45,7 @@ static void send_ping(mc_uplink *self, size_t bytes) {
 static void send_hello(mc_uplink *self) {
     mc_arena *arena = mc_arena_new();
     mc_value actors = arena ? mc_actors_describe(arena) : mc_nil();
-    mc_value capabilities[] = {mc_str("batch"), mc_str("heartbeat")};
+    mc_value capabilities[] = {mc_str("batch"), mc_str("heartbeat"), mc_str("repeat")};
     mc_error err;
     self->incarnation = mc_desk_restart(self->desk);
     if (arena && mc_arena_check(arena, &err) == MC_OK)
@@ -58,7 +59,8 @@ static void send_hello(mc_uplink *self) {
                       mc_entry("device", mc_str(self->backend->name)),
                       mc_entry("kernels", mc_str(self->backend->kernels)),
                       mc_entry("credits", mc_int(CREDITS)),
-                      mc_entry("capabilities", (mc_value){MC_LIST, 2, .items = capabilities}),
+                      mc_entry("capabilities",
+                               (mc_value){MC_LIST, MC_COUNT(capabilities), .items = capabilities}),
                       mc_entry("actors", actors)));
     mc_arena_destroy(&arena);
 }
@@ -81,7 +83,7 @@ static void hear_control(mc_uplink *self, mc_value type, const mc_item *item) {
 /* Takes the item. */
 static void hear(mc_uplink *self, mc_item *item) {
     mc_value type = mc_map_get(item->record, "type");
-    if (mc_value_is(type, "call") || mc_value_is(type, "welcome")) {
+    if (item->heading || mc_value_is(type, "welcome")) {
         self->refusals = 0;
         mc_desk_add(self->desk, item);
     } else if (mc_value_is(type, "exchanged")) {
@@ -92,9 +94,28 @@ static void hear(mc_uplink *self, mc_item *item) {
     }
 }
 
+/* The short form of a call, [id, args] or [id, args, meta], has the heading of the one before. */
+static mc_status read_call(mc_uplink *self, mc_item *item, mc_error *err) {
+    mc_value record = item->record;
+    if (record.kind == MC_LIST && record.size >= 2 && self->heading) {
+        item->id = record.items[0];
+        item->args = record.items[1];
+        item->meta = record.size > 2 ? record.items[2] : mc_nil();
+    } else if (mc_value_is(mc_map_get(record, "type"), "call")) {
+        mc_heading_destroy(&self->heading);
+        MC_TRY(mc_heading_new(record, self->options->rank, &self->heading, err));
+        item->args = mc_map_get(record, "args");
+        item->meta = mc_map_get(record, "meta");
+    } else {
+        return MC_OK;
+    }
+    item->heading = self->heading;
+    return mc_arena_adopt(item->arena, mc_bytes_ref((mc_bytes){&self->heading->buffer}), err);
+}
+
 /* A fault inside a call is that call's error. Any other would lose a record unanswered. */
-static mc_status read_item(mc_arena *arena, mc_msg *msg, size_t *offset, mc_item **out,
-                           mc_error *err) {
+static mc_status read_item(mc_uplink *self, mc_arena *arena, mc_msg *msg, size_t *offset,
+                           mc_item **out, mc_error *err) {
     mc_item *item = *out = mc_arena_alloc(arena, 1, sizeof *item);
     if (!item)
         return mc_fail_memory(err);
@@ -102,6 +123,7 @@ static mc_status read_item(mc_arena *arena, mc_msg *msg, size_t *offset, mc_item
         mc_decode_next(arena, mc_msg_frames(msg), msg->count, offset, &item->record, err);
     item->arena = arena;
     item->id = mc_map_get(item->record, "id");
+    MC_TRY(read_call(self, item, err));
     if (status == MC_OK)
         return MC_OK;
     mc_error *fault = item->id.kind ? mc_arena_alloc(arena, 1, sizeof *fault) : NULL;
@@ -118,7 +140,8 @@ static mc_status read_message(mc_uplink *self, mc_msg *msg, mc_error *err) {
     for (size_t offset = 0; offset < mc_msg_frames(msg)->size;) {
         mc_arena *arena = mc_arena_new();
         mc_item *item;
-        mc_status status = arena ? read_item(arena, msg, &offset, &item, err) : mc_fail_memory(err);
+        mc_status status =
+            arena ? read_item(self, arena, msg, &offset, &item, err) : mc_fail_memory(err);
         if (status) {
             mc_arena_destroy(&arena);
             return status;
@@ -224,6 +247,7 @@ void mc_uplink_destroy(mc_uplink **uplink) {
     if (!*uplink)
         return;
     pthread_join((*uplink)->thread, NULL);
+    mc_heading_destroy(&(*uplink)->heading);
     zsock_destroy(&(*uplink)->socket);
     free(*uplink);
     *uplink = NULL;

@@ -16,31 +16,19 @@ typedef struct {
     mc_finisher *finisher; /* NULL on a back end whose work is done when a call returns */
 } worker;
 
-/* The broker sends the slice, and each worker finds its own place in it. */
-static mc_status read_call(const mc_item *item, mc_call *call, mc_error *err) {
-    mc_slice *slice = mc_arena_alloc(item->arena, 1, sizeof *slice);
+static mc_status run_call(const mc_item *item, mc_call *call, mc_error *err) {
+    const mc_heading *heading = item->heading;
     if (item->fault)
         return (*err = *item->fault).code;
-    if (!slice)
-        return mc_fail_memory(err);
-    MC_TRY(mc_as_text(mc_map_get(item->record, "actor"), "actor", &call->actor, err));
-    MC_TRY(mc_as_text(mc_map_get(item->record, "op"), "op", &call->op, err));
-    MC_TRY(mc_as_slice(mc_map_get(item->record, "slice"), slice, err));
-    call->slice = slice;
-    call->cast_rank = mc_slice_cast_rank(slice, call->host->rank);
-    call->args = mc_map_get(item->record, "args");
-    call->meta = mc_map_get(item->record, "meta");
-    call->chosen = mc_map_get(item->record, "chosen").kind != MC_NIL;
-    if (call->cast_rank < 0)
-        return mc_fail(err, MC_BAD_SELECTION, "rank %d is not in the slice", call->host->rank);
-    return MC_OK;
-}
-
-static mc_status run_call(const mc_item *item, mc_call *call, mc_error *err) {
-    MC_TRY(read_call(item, call, err));
+    call->actor = heading->actor;
+    call->op = heading->op;
+    call->slice = &heading->slice;
+    call->cast_rank = heading->cast_rank;
+    call->chosen = heading->chosen;
+    call->args = item->args;
+    call->meta = item->meta;
     MC_TRY(mc_call_run(call, err));
-    mc_value mode = mc_map_get(item->record, "mode");
-    if (mc_value_is(mode, "cast") || (mc_value_is(mode, "first") && call->cast_rank != 0))
+    if (!heading->wants_result)
         call->result = mc_nil();
     return mc_call_fetch_result(call, err);
 }
@@ -76,7 +64,7 @@ static void serve(worker *self) {
         if (!item) {
             self->host.backend->trim(self->host.backend);
             malloc_trim(0);
-        } else if (item->id.kind == MC_NIL) {
+        } else if (!item->heading) {
             take_welcome(self, item);
         } else {
             serve_call(self, item);

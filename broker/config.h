@@ -19,6 +19,7 @@ typedef struct {
     size_t device_count;  /* at least 1 */
     mc_launch launch;
     int64_t memory_bytes; /* each worker's limit on tensors; 0 is none */
+    const char *matmul;   /* "cublaslt" or "wgmma"; NULL is the first */
     mc_value init;        /* a list of {actor, op, args}, or nil */
     const char **plugins; /* absolute paths */
     size_t plugin_count;
@@ -38,6 +39,8 @@ typedef struct {
     mc_limits limits;
     mc_mesh_config *meshes;
     size_t mesh_count; /* at least 1 */
+    struct mc_pipeline_config *pipelines;
+    size_t pipeline_count;
 } mc_config;
 
 /* In all meshes together. */

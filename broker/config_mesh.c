@@ -145,10 +145,18 @@ static mc_status read_command(mc_loader *in, const mc_yaml *node, mc_mesh_config
     return find_program(in, node->first->text, mesh->command);
 }
 
+static mc_status read_matmul(mc_loader *in, const mc_yaml *node, const char **out) {
+    static const char *const choices[] = {"cublaslt", "wgmma", NULL};
+    int choice;
+    MC_TRY(mc_as_choice(mc_config_at(in, node), "matmul", choices, &choice, in->err));
+    *out = choices[choice];
+    return MC_OK;
+}
+
 static mc_status read_mesh(mc_loader *in, const mc_yaml *node, mc_mesh_config *mesh) {
-    enum { SHAPE, DEVICES, LAUNCH, MEMORY, PLUGINS, COMMAND, INIT, KEYS };
+    enum { SHAPE, DEVICES, LAUNCH, MEMORY, PLUGINS, COMMAND, MATMUL, INIT, KEYS };
     static const char *const keys[] = {"shape",   "devices", "launch", "memory_bytes",
-                                       "plugins", "command", "init"};
+                                       "plugins", "command", "matmul", "init"};
     const mc_yaml *got[KEYS], automatic = {.value = mc_str("auto")};
     MC_TRY(mc_config_check_name(in, node, "mesh"));
     mesh->name = node->key;
@@ -162,6 +170,8 @@ static mc_status read_mesh(mc_loader *in, const mc_yaml *node, mc_mesh_config *m
     MC_TRY(mc_config_texts(in, got[DEVICES] ? got[DEVICES] : &automatic, "devices", read_device,
                            mesh, &mesh->devices, &mesh->device_count));
     MC_TRY(mc_config_size(in, got[MEMORY], 0, &mesh->memory_bytes));
+    if (got[MATMUL])
+        MC_TRY(read_matmul(in, got[MATMUL], &mesh->matmul));
     if (got[COMMAND])
         MC_TRY(read_command(in, got[COMMAND], mesh));
     if (got[PLUGINS])

@@ -12,7 +12,8 @@
 typedef struct mc_core mc_core;
 
 typedef enum {
-    MC_TO_CLIENT, /* the reply counts as unread until its frames are released */
+    MC_TO_CLIENT,   /* the reply counts as unread until its frames are released */
+    MC_TO_PIPELINE, /* `worker` is the pipeline's number */
     MC_TO_WORKER,
     MC_START_WORKER, /* answer with mc_core_worker_exited when it ends, or cannot start */
     MC_KILL_WORKER,
@@ -35,6 +36,21 @@ void mc_core_destroy(mc_core **core);
 
 void mc_core_from_client(mc_core *core, mc_msg *msg, int64_t now_ms);
 void mc_core_from_worker(mc_core *core, mc_msg *msg, int64_t now_ms);
+
+/* Admits a step of one of the config's pipelines, even while draining; a refusal is returned, and
+ * gets no reply. `split` changes the request's arguments, and `arena` holds the pieces.
+ *
+ * `starts` (or NULL) is the step's own, and 0 at first. With it, a stateful op is refused with
+ * MC_WORKER_LOST if one of its workers has restarted since the step first ran. */
+mc_status mc_core_from_pipeline(mc_core *core, int32_t pipeline, mc_arena *arena, mc_value request,
+                                int64_t *starts, int64_t now_ms, mc_error *err);
+
+/* Gives the `pipelines` of `broker.status`. */
+typedef struct {
+    mc_value (*status)(void *context, mc_arena *arena);
+    void *context;
+} mc_pipeline_reporter;
+void mc_core_set_reporter(mc_core *core, mc_pipeline_reporter reporter);
 
 /* A send failed. */
 void mc_core_client_unreachable(mc_core *core);

@@ -46,6 +46,8 @@ static void perform(mc_shell *shell, mc_action *action) {
                           action->address.size, &action->msg))
             mc_core_client_unreachable(shell->core);
         break;
+    case MC_TO_PIPELINE:
+        break;
     case MC_TO_WORKER:
         send_to_worker(shell, action);
         break;

@@ -23,6 +23,12 @@ mc_status mc_msg_add(mc_msg *msg, mc_bytes frame, mc_error *err) {
     return MC_OK;
 }
 
+mc_status mc_msg_share(mc_msg *from, mc_msg *to, mc_error *err) {
+    for (uint32_t i = 0; i < from->count; i++)
+        MC_TRY(mc_msg_add(to, mc_bytes_ref(mc_msg_frames(from)[i]), err));
+    return MC_OK;
+}
+
 void mc_msg_clear(mc_msg *msg) {
     for (uint32_t i = 0; i < msg->count; i++)
         mc_bytes_unref(&mc_msg_frames(msg)[i]);

@@ -24,6 +24,10 @@ static inline mc_bytes *mc_msg_frames(mc_msg *msg) {
 
 /* Takes the frame's reference; on failure, drops it. */
 mc_status mc_msg_add(mc_msg *msg, mc_bytes frame, mc_error *err);
+
+/* Adds a reference to each of `from`'s frames to `to`. */
+mc_status mc_msg_share(mc_msg *from, mc_msg *to, mc_error *err);
+
 void mc_msg_clear(mc_msg *msg);
 size_t mc_msg_bytes(mc_msg *msg);
 

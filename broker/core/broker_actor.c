@@ -60,7 +60,9 @@ static mc_value status(mc_core *core, mc_arena *arena) {
     mc_map_add(&out, "draining", mc_bool(core->draining));
     mc_map_add(&out, "meshes", meshes);
     mc_map_add(&out, "queues", mc_value_copy(arena, queues));
-    mc_map_add(&out, "pipelines", mc_map(arena, 0));
+    mc_map_add(&out, "pipelines",
+               core->report.status ? core->report.status(core->report.context, arena)
+                                   : mc_map(arena, 0));
     mc_map_add(&out, "counters", counter_status(arena, &core->counters));
     return out;
 }
@@ -119,8 +121,9 @@ mc_status mc_broker_actor_handle(mc_core *core, const mc_origin *origin, mc_valu
     MC_TRY(mc_arena_check(origin->arena, err));
     MC_TRY(mc_find_op(actors, spec->actor, spec->op, &op, err));
     MC_TRY(mc_find_mesh(core, spec->mesh, &mesh, err));
-    if (*spec->select || spec->split.size || spec->joins)
-        return mc_fail(err, MC_BAD_REQUEST, "the broker actor takes no select, split or join");
+    if (*spec->select || spec->split.size || spec->joins || spec->keep || spec->retries)
+        return mc_fail(err, MC_BAD_REQUEST,
+                       "the broker actor takes no select, split, join, keep or retries");
     if (strcmp(spec->op, "cancel") == 0)
         return cancel(core, origin, result, err);
     MC_TRY(mc_map_pick(spec->args, NULL, 0, "argument", NULL, err));

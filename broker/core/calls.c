@@ -91,15 +91,58 @@ static mc_status encode_shared(mc_request *request, mc_value record, mc_error *e
     MC_TRY(encode_for(first, record, err));
     for (mc_task *task = first + 1; task < first + request->count; task++) {
         task->call_bytes = first->call_bytes;
-        for (uint32_t i = 0; i < first->call.count; i++)
-            MC_TRY(mc_msg_add(&task->call, mc_bytes_ref(mc_msg_frames(&first->call)[i]), err));
+        MC_TRY(mc_msg_share(&first->call, &task->call, err));
     }
     return MC_OK;
+}
+
+static bool same_slice(const mc_slice *a, const mc_slice *b) {
+    bool same = a->ndim == b->ndim && a->offset == b->offset;
+    for (int32_t i = 0; same && i < a->ndim; i++)
+        same = a->sizes[i] == b->sizes[i] && a->strides[i] == b->strides[i] &&
+               strcmp(a->labels[i], b->labels[i]) == 0;
+    return same;
+}
+
+/* Whether each worker has just been sent a call that differs only in its id and arguments. A call
+ * that still waits in the broker does not count, as it may yet be dropped. */
+static bool is_repeat(const mc_request *request, const mc_spec *spec, bool chosen) {
+    const mc_route *last = &request->tasks->worker->route;
+    for (const mc_task *task = request->tasks; task < request->tasks + request->count; task++)
+        if (!task->worker->repeats || task->worker->unsent ||
+            task->worker->route.serial != last->serial)
+            return false;
+    return last->serial && !spec->keep && last->mode == spec->mode && last->chosen == chosen &&
+           strcmp(last->op, spec->op) == 0 && strcmp(last->actor, spec->actor) == 0 &&
+           same_slice(&last->slice, &request->slice);
+}
+
+static void remember_route(mc_request *request, const mc_origin *origin, bool chosen) {
+    mc_route route = {request->number, .mode = origin->spec.mode, .chosen = chosen,
+                      .slice = request->slice};
+    if (!origin->client || !memccpy(route.actor, origin->spec.actor, 0, sizeof route.actor) ||
+        !memccpy(route.op, origin->spec.op, 0, sizeof route.op))
+        route.serial = 0;
+    for (int32_t i = 0; i < request->count; i++)
+        request->tasks[i].worker->route = route;
+}
+
+static mc_status encode_all(mc_request *request, const mc_origin *origin, mc_value record,
+                            mc_error *err) {
+    MC_TRY(mc_arena_check(origin->arena, err));
+    return origin->spec.split.size ? encode_split(request, origin, record, err)
+                                   : encode_shared(request, record, err);
 }
 
 mc_status mc_calls_encode(mc_request *request, const mc_origin *origin, bool chosen,
                           mc_error *err) {
     const mc_spec *spec = &origin->spec;
+    if (origin->client && is_repeat(request, spec, chosen)) {
+        mc_value items[] = {mc_int(request->number), spec->args, spec->meta};
+        return encode_all(request, origin,
+                          (mc_value){MC_LIST, spec->meta.kind ? 3 : 2, .items = items}, err);
+    }
+    remember_route(request, origin, chosen);
     const mc_slice *slice =
         origin->client ? &request->slice : &request->tasks->worker->mesh->config->shape;
     mc_pair pairs[9] = {
@@ -117,7 +160,5 @@ mc_status mc_calls_encode(mc_request *request, const mc_origin *origin, bool cho
         mc_map_add(&record, "mode", mc_str(mc_mode_names[spec->mode]));
     if (chosen)
         mc_map_add(&record, "chosen", mc_bool(true));
-    MC_TRY(mc_arena_check(origin->arena, err));
-    return spec->split.size ? encode_split(request, origin, record, err)
-                            : encode_shared(request, record, err);
+    return encode_all(request, origin, record, err);
 }

@@ -42,6 +42,7 @@ static mc_client *find_client(mc_core *core, mc_bytes address) {
         HASH_ADD_KEYPTR(hh, core->clients, address.data, address.size, client);
         if (client->hh.tbl) {
             client->address = mc_bytes_ref(address);
+            client->pipeline = -1;
             return client;
         }
         mc_meter_destroy(&client->unread);
@@ -70,34 +71,40 @@ static mc_status check_size(const mc_core *core, size_t bytes, uint32_t frames, 
 }
 
 /* Decodes first, so that even a refusal for size can carry the request's id. */
-static mc_status read_request(mc_core *core, mc_origin *origin, mc_msg *msg, size_t *bytes,
-                              mc_error *err) {
+static mc_status read_request(mc_core *core, mc_origin *origin, mc_msg *msg, mc_error *err) {
     uint32_t skip = 1 + origin->envelope_count, count = msg->count - skip;
     mc_value request;
     mc_status status = mc_decode(origin->arena, mc_msg_frames(msg) + skip,
                                  count < MAX_FRAMES ? count : MAX_FRAMES, &request, err);
     origin->spec.id = mc_spec_id(request);
-    *bytes = mc_msg_bytes(msg) - mc_msg_frames(msg)->size;
-    MC_TRY(check_size(core, *bytes, msg->count - 1, err));
+    origin->bytes = mc_msg_bytes(msg) - mc_msg_frames(msg)->size;
+    MC_TRY(check_size(core, origin->bytes, msg->count - 1, err));
     MC_TRY(status);
     if (count > 1) /* several tensors may name one frame */
         MC_TRY(check_size(core, mc_value_bytes(request), count, err));
     return mc_spec_parse(request, &origin->spec, err);
 }
 
+static mc_status admit(mc_core *core, const mc_origin *origin, mc_error *err) {
+    mc_target target;
+    if (core->draining)
+        return mc_fail(err, MC_UNAVAILABLE, "the broker is draining, and takes no new requests");
+    MC_TRY(mc_find_target(core, &origin->spec, &target, err));
+    return mc_admit(core, origin, &target, err);
+}
+
 static mc_status serve(mc_core *core, mc_origin *origin, mc_msg *msg, mc_error *err) {
-    size_t bytes;
     mc_value result;
     if (!origin->arena)
         return mc_fail_memory(err);
-    MC_TRY(read_request(core, origin, msg, &bytes, err));
+    MC_TRY(read_request(core, origin, msg, err));
     if (origin->client->warnings)
         return mc_fail(err, MC_OVERLOADED,
                        "this client has left %zu bytes of replies unread, over a quarter of "
                        "limits.queue_bytes; unless it reads them its requests will be dropped",
                        mc_meter_bytes(origin->client->unread));
     if (strcmp(origin->spec.actor, "broker") != 0)
-        return mc_admit(core, origin, bytes, err);
+        return admit(core, origin, err);
     MC_TRY(mc_broker_actor_handle(core, origin, &result, err));
     mc_reply_result(core, origin, result);
     return MC_OK;
@@ -134,4 +141,33 @@ void mc_core_from_client(mc_core *core, mc_msg *msg, int64_t now_ms) {
 
 void mc_core_client_unreachable(mc_core *core) {
     core->counters.undelivered_replies++;
+}
+
+/* Every start of a worker raises this sum. */
+static mc_status check_restarts(const mc_target *target, int64_t *starts, mc_error *err) {
+    int64_t sum = 0;
+    for (int32_t i = 0, count = mc_slice_count(&target->slice); i < count; i++)
+        sum += target->mesh->workers[mc_slice_rank(&target->slice, i)].starts;
+    if (*starts && *starts != sum)
+        return mc_fail(err, MC_WORKER_LOST, "a worker has restarted, and its state is gone");
+    *starts = sum;
+    return MC_OK;
+}
+
+mc_status mc_core_from_pipeline(mc_core *core, int32_t pipeline, mc_arena *arena, mc_value request,
+                                int64_t *starts, int64_t now_ms, mc_error *err) {
+    core->now_ms = now_ms;
+    mc_origin origin = {&core->pipelines[pipeline], arena, .bytes = mc_value_bytes(request),
+                        .spec = {.select = "",
+                                 .id = mc_spec_id(request),
+                                 .timeout_ms = core->config->limits.timeout_ms}};
+    mc_target target;
+    MC_TRY(check_size(core, origin.bytes, 0, err));
+    MC_TRY(mc_spec_parse(request, &origin.spec, err));
+    MC_TRY(mc_find_target(core, &origin.spec, &target, err));
+    if (starts && target.stateful)
+        MC_TRY(check_restarts(&target, starts, err));
+    MC_TRY(mc_admit(core, &origin, &target, err));
+    core->counters.requests++;
+    return MC_OK;
 }

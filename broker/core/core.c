@@ -26,11 +26,14 @@ mc_core *mc_core_new(const mc_config *config, int64_t now_ms) {
     int32_t count = mc_config_workers(config);
     core->workers = count ? calloc((size_t)count, sizeof *core->workers) : NULL;
     core->unread = mc_meter_new(NULL);
-    if (!core->meshes || !core->workers || !core->unread) {
+    core->pipelines = calloc(config->pipeline_count + 1, sizeof *core->pipelines);
+    if (!core->meshes || !core->workers || !core->pipelines || !core->unread) {
         mc_core_destroy(&core);
         return NULL;
     }
     core->worker_count = count;
+    for (size_t i = 0; i < config->pipeline_count; i++)
+        core->pipelines[i].pipeline = (int32_t)i;
     lay_out_workers(core);
     return core;
 }
@@ -42,6 +45,8 @@ void mc_core_destroy(mc_core **core_at) {
     mc_core_drain(core);
     for (int32_t i = 0; i < core->worker_count; i++)
         mc_worker_lose(core, &core->workers[i], "was stopped");
+    mc_core_cancel_all(core, core->now_ms);
+    mc_kept_clear(core);
     for (mc_action action; mc_core_next_action(core, &action);)
         mc_action_clear(&action);
     for (size_t i = 0; core->meshes && i < core->config->mesh_count; i++)
@@ -50,6 +55,7 @@ void mc_core_destroy(mc_core **core_at) {
     mc_meter_destroy(&core->unread);
     free(core->actions);
     free(core->heap);
+    free(core->pipelines);
     free(core->workers);
     free(core->meshes);
     free(core);
@@ -64,8 +70,11 @@ int64_t mc_core_tick(mc_core *core, int64_t now_ms) {
                  (long long)core->heap->request->origin.spec.timeout_ms);
         mc_request_stop(core, core->heap->request, MC_TIMEOUT, message);
     }
-    if (core->supervise_at_ms <= now_ms)
-        core->supervise_at_ms = mc_supervise(core);
+    while (core->supervise_at_ms <= now_ms) { /* supervising can itself make more of it due */
+        core->supervise_at_ms = MC_NEVER;
+        int64_t next_ms = mc_supervise(core);
+        core->supervise_at_ms = next_ms < core->supervise_at_ms ? next_ms : core->supervise_at_ms;
+    }
     int64_t deadline_ms = core->pending ? core->heap->at_ms : MC_NEVER;
     return deadline_ms < core->supervise_at_ms ? deadline_ms : core->supervise_at_ms;
 }
@@ -76,6 +85,10 @@ mc_status mc_core_started(const mc_core *core, mc_error *err) {
     if (core->start_fault.code)
         return mc_fail(err, MC_FAILED, "%s", core->start_fault.text);
     return MC_UNAVAILABLE;
+}
+
+void mc_core_set_reporter(mc_core *core, mc_pipeline_reporter reporter) {
+    core->report = reporter;
 }
 
 void mc_core_drain(mc_core *core) {
@@ -93,7 +106,7 @@ size_t mc_core_pending(const mc_core *core) {
 }
 
 size_t mc_core_held_bytes(const mc_core *core) {
-    return core->held_bytes + mc_meter_bytes(core->unread);
+    return core->held_bytes + core->kept_bytes + mc_meter_bytes(core->unread);
 }
 
 void mc_action_clear(mc_action *action) {

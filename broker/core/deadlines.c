@@ -20,7 +20,7 @@ static void settle(mc_core *core, mc_deadline entry, size_t index) {
     place(core, entry, index);
 }
 
-bool mc_deadlines_add(mc_core *core, mc_request *request, int64_t at_ms) {
+bool mc_deadlines_add(mc_core *core, mc_request *request) {
     if (core->pending == core->heap_capacity) {
         size_t capacity = 2 * core->heap_capacity + 64;
         mc_deadline *heap = reallocarray(core->heap, capacity, sizeof *heap);
@@ -29,7 +29,7 @@ bool mc_deadlines_add(mc_core *core, mc_request *request, int64_t at_ms) {
         core->heap = heap;
         core->heap_capacity = capacity;
     }
-    settle(core, (mc_deadline){at_ms, request}, core->pending++);
+    settle(core, (mc_deadline){request->deadline_ms, request}, core->pending++);
     return true;
 }
 

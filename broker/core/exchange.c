@@ -72,6 +72,9 @@ static mc_status read_exchange(const mc_core *core, const mc_task *task, mc_valu
                                mc_exchange *out, mc_error *err) {
     if (!task->request->origin.client)
         return mc_fail(err, MC_UNSUPPORTED, "init runs on each worker alone: no collectives");
+    if (task->request->kept)
+        return mc_fail(err, MC_UNSUPPORTED,
+                       "a request with keep runs again on one worker alone: no collectives");
     MC_TRY(mc_as_slice(mc_map_get(record, "group"), &out->group, err));
     out->data = mc_map_get(record, "data");
     out->parts = mc_map_get(record, "parts");

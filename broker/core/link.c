@@ -35,6 +35,13 @@ static void hear_result(mc_core *core, mc_task *task, mc_arena **arena, mc_value
 /* `fault` is what was wrong inside the record, or NULL. */
 static void hear(mc_core *core, mc_worker *worker, mc_arena **arena, mc_value record,
                  const mc_error *fault) {
+    mc_pair pairs[3];
+    if (record.kind == MC_LIST && record.size == 2) { /* the short form of a result */
+        pairs[0] = mc_entry("type", mc_str("result"));
+        pairs[1] = mc_entry("id", record.items[0]);
+        pairs[2] = mc_entry("result", record.items[1]);
+        record = mc_map_over(pairs, 3);
+    }
     mc_value type = mc_map_get(record, "type");
     mc_task *task = mc_task_find(worker, mc_map_get(record, "id"));
     if (task && mc_value_is(type, "result")) {

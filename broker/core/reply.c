@@ -24,12 +24,15 @@ static mc_status encode(const mc_core *core, const mc_origin *origin, mc_value r
                         mc_error *err) {
     for (uint32_t i = 0; i < origin->envelope_count; i++)
         MC_TRY(mc_msg_add(msg, mc_bytes_ref(origin->envelope[i]), err));
+    if (origin->client->pipeline >= 0) /* which bounds what it holds itself */
+        return mc_encode(reply, MC_FRAMES_LARGE, msg, err);
     MC_TRY(mc_encode(reply, origin->spec.frames ? MC_FRAMES_ALWAYS : MC_FRAMES_NEVER, msg, err));
     return meter(core, origin->client, msg, err);
 }
 
 static mc_status try_send(mc_core *core, const mc_origin *origin, mc_value reply, mc_error *err) {
-    mc_action action = {MC_TO_CLIENT, -1, false, mc_bytes_ref(origin->client->address)};
+    mc_action action = {origin->client->pipeline < 0 ? MC_TO_CLIENT : MC_TO_PIPELINE,
+                        origin->client->pipeline, false, mc_bytes_ref(origin->client->address)};
     if (encode(core, origin, reply, &action.msg, err)) {
         mc_action_clear(&action);
         return err->code;

@@ -83,13 +83,16 @@ static mc_status read_delivery(const mc_value *got, mc_spec *out, mc_error *err)
     return MC_OK;
 }
 
-static mc_status read_repeats(const mc_value *got, mc_error *err) {
-    int64_t retries = 0;
+static mc_status read_repeats(const mc_value *got, mc_spec *out, mc_error *err) {
     if (got[RETRIES].kind)
-        MC_TRY(mc_as_int(got[RETRIES], "retries", 0, INT64_MAX, &retries, err));
-    if (retries || got[KEEP].kind)
-        return mc_fail(err, MC_UNSUPPORTED, "this version does not support %s",
-                       retries ? "retries" : "keep");
+        MC_TRY(mc_as_int(got[RETRIES], "retries", 0, INT64_MAX, &out->retries, err));
+    if (out->retries && out->mode == MC_MODE_STREAM)
+        return mc_fail(err, MC_BAD_REQUEST,
+                       "retries cannot go with mode stream, whose replies have already left");
+    if (got[KEEP].kind)
+        MC_TRY(mc_as_text(got[KEEP], "keep", &out->keep, err));
+    if (out->keep && (got[KEEP].size == 0 || got[KEEP].size > ID_BYTES))
+        return mc_fail(err, MC_BAD_REQUEST, "keep must be a name of 1 to %d bytes", ID_BYTES);
     return MC_OK;
 }
 
@@ -110,7 +113,7 @@ static mc_status read_keys(mc_value request, mc_spec *out, mc_error *err) {
                        "id must be an integer, or a string or bytes of at most %d bytes", ID_BYTES);
     MC_TRY(read_target(got, out, err));
     MC_TRY(read_delivery(got, out, err));
-    return read_repeats(got, err);
+    return read_repeats(got, out, err);
 }
 
 mc_status mc_spec_parse(mc_value request, mc_spec *out, mc_error *err) {

@@ -14,15 +14,16 @@ extern const char *const mc_mode_names[];
 
 /* A request's keys. The values live in its arena. */
 typedef struct {
-    const char *actor, *op, *mesh, *select;
+    const char *actor, *op, *mesh, *select, *keep;
     mc_value args, id, meta, split;
     mc_mode mode;
     bool frames, joins;
-    int64_t join_axis, timeout_ms;
+    int64_t join_axis, timeout_ms, retries;
 } mc_spec;
 
 typedef struct mc_client {
     mc_bytes address;
+    int32_t pipeline; /* its number, or -1 for a peer on the socket */
     mc_meter *unread;
     struct mc_request *requests; /* those that have not ended */
     size_t unmetered;            /* bytes of small replies since the last one that was charged */
@@ -33,11 +34,12 @@ typedef struct mc_client {
 /* Who asked, and what. An admitted request keeps only what its replies need, and so lets go of the
  * message; its arena is NULL until something needs one. */
 typedef struct {
-    mc_client *client; /* NULL for a step of `init` */
+    mc_client *client; /* NULL for a step of `init`, or a kept request that runs again */
     mc_arena *arena;
     const mc_bytes *envelope;
     uint32_t envelope_count;
     mc_spec spec;
+    size_t bytes; /* on the wire */
 } mc_origin;
 
 typedef struct {
@@ -71,7 +73,9 @@ typedef struct mc_task {
 typedef struct mc_request {
     mc_origin origin;
     struct mc_request *prev, *next; /* among its client's */
-    int64_t number;
+    struct mc_request *prev_parked, *next_parked;
+    int64_t number, deadline_ms;
+    struct mc_kept *kept; /* with `keep`: what to remember if it succeeds */
     size_t heap_index;
     size_t held_bytes, result_bytes;
     int32_t count, unfinished, refs, waiting;
@@ -82,6 +86,15 @@ typedef struct mc_request {
 
 typedef enum { MC_DOWN, MC_STARTING, MC_UP } mc_worker_state;
 
+/* What a call has besides its id, arguments and meta. */
+typedef struct {
+    int64_t serial; /* the same on all workers of one request; 0 for none */
+    char actor[32], op[32];
+    mc_mode mode;
+    bool chosen;
+    mc_slice slice;
+} mc_route;
+
 typedef struct mc_worker {
     struct mc_mesh *mesh;
     int32_t rank;
@@ -91,21 +104,23 @@ typedef struct mc_worker {
     mc_bytes address;
     char device[32], kernels[96];
     int64_t pid, credits;
-    bool batches, heartbeats;
+    bool batches, heartbeats, repeats;
     UT_hash_handle hh;
 
     mc_task *tasks, *unsent; /* in the order of admission; `unsent` starts the tail */
     int64_t queued, running;
     size_t running_bytes;
     int64_t completed, chosen_at;
+    mc_route route; /* of the last call in its queue */
 
-    bool missed_record; /* a call or an abort could not be sent, for lack of memory */
+    const char *doom; /* why the next tick will give it up, or NULL */
 
     bool launched; /* started by us, and not yet seen to exit */
     bool given_up; /* and ordered killed */
     uint32_t init_step;
+    int64_t replayed; /* the number of the last kept request that it ran again */
     int32_t failures, starts;
-    int64_t silent_beats, start_at_ms;
+    int64_t silent_beats, start_at_ms, up_at_ms;
 } mc_worker;
 
 typedef struct mc_mesh {
@@ -138,17 +153,21 @@ struct mc_core {
     int32_t worker_count, workers_up;
     int64_t supervise_at_ms, beat_at_ms;
 
-    mc_client *clients;
+    mc_client *clients, *pipelines;
     size_t sweep_at_count;
     mc_meter *unread;
 
     mc_deadline *heap; /* the pending requests, by deadline */
     size_t pending, heap_capacity, held_bytes;
     int64_t last_number, last_choice;
+    mc_request *parked;   /* requests that wait to be admitted anew */
+    struct mc_kept *kept; /* by number */
+    size_t kept_bytes;
 
     mc_action *actions;
     size_t first_action, action_count, action_capacity;
 
+    mc_pipeline_reporter report;
     mc_counters counters;
     int64_t log_second, log_lines;
 };
@@ -168,19 +187,50 @@ void mc_clients_destroy(mc_core *core);
 mc_status mc_spec_parse(mc_value request, mc_spec *out, mc_error *err);
 mc_value mc_spec_id(mc_value request);
 
+/* target.c. The slice that `spec` would get now. It says whether that used `?`, and whether the op
+ * keeps state on its workers. */
+typedef struct {
+    mc_mesh *mesh;
+    mc_slice slice;
+    bool chosen, stateful;
+} mc_target;
+mc_status mc_find_target(mc_core *core, const mc_spec *spec, mc_target *out, mc_error *err);
+
+/* Each says what there is instead. A NULL name is the first mesh. */
+mc_status mc_find_mesh(mc_core *core, const char *name, mc_mesh **out, mc_error *err);
+mc_status mc_find_op(mc_value actors, const char *actor, const char *op, mc_value *out,
+                     mc_error *err);
+
 /* admit.c */
-mc_status mc_admit(mc_core *core, const mc_origin *origin, size_t bytes, mc_error *err);
+mc_status mc_admit(mc_core *core, const mc_origin *origin, const mc_target *target, mc_error *err);
+mc_status mc_admit_again(mc_core *core, const mc_request *lost, mc_error *err);
+mc_status mc_admit_kept(mc_core *core, mc_worker *worker, int64_t number, mc_msg *call,
+                        mc_error *err);
 mc_status mc_admit_init(mc_core *core, mc_worker *worker, mc_value step, mc_error *err);
 
 /* calls.c: gives each task its record, cutting the arguments that `split` names. */
 mc_status mc_calls_encode(mc_request *request, const mc_origin *origin, bool chosen, mc_error *err);
 
+/* origin.c: copies what an admitted request still needs of its message. */
+mc_status mc_origin_keep(const mc_origin *origin, mc_origin *kept, mc_error *err);
+
+/* kept.c */
+mc_status mc_kept_prepare(const mc_core *core, mc_request *request, mc_error *err);
+void mc_kept_commit(mc_core *core, mc_request *request);
+void mc_kept_destroy(struct mc_kept **kept);
+void mc_kept_clear(mc_core *core);
+
+/* Sends the next kept request that a starting worker has not run, if there is one. */
+mc_status mc_kept_replay(mc_core *core, mc_worker *worker, bool *sent, mc_error *err);
+const char *mc_kept_name(const mc_core *core, int64_t number);
+
 /* deadlines.c */
-bool mc_deadlines_add(mc_core *core, mc_request *request, int64_t at_ms);
+bool mc_deadlines_add(mc_core *core, mc_request *request);
 void mc_deadlines_remove(mc_core *core, mc_request *request);
 
 /* tasks.c */
 void mc_request_start(mc_core *core, mc_request *request);
+void mc_requests_retry(mc_core *core);
 void mc_request_stop(mc_core *core, mc_request *request, mc_status code, const char *message);
 void mc_request_free(mc_request *request);
 mc_task *mc_task_find(mc_worker *worker, mc_value id);
@@ -206,16 +256,13 @@ void mc_reply_final(mc_core *core, const mc_request *request);
 mc_status mc_worker_join(mc_core *core, mc_bytes address, mc_value hello, mc_error *err);
 void mc_worker_init_ended(mc_core *core, mc_worker *worker, mc_fault fault);
 void mc_worker_lose(mc_core *core, mc_worker *worker, const char *cause);
+/* For the middle of a request's step, which a loss would disturb. `cause` is a literal. */
+void mc_worker_lose_soon(mc_core *core, mc_worker *worker, const char *cause);
 void mc_worker_dismiss(mc_core *core, mc_bytes address, const mc_error *why);
 int64_t mc_supervise(mc_core *core);
 
 /* broker_actor.c */
 mc_status mc_broker_actor_handle(mc_core *core, const mc_origin *origin, mc_value *result,
                                  mc_error *err);
-
-/* admit.c. Each says what there is instead. A NULL name is the first mesh. */
-mc_status mc_find_mesh(mc_core *core, const char *name, mc_mesh **out, mc_error *err);
-mc_status mc_find_op(mc_value actors, const char *actor, const char *op, mc_value *out,
-                     mc_error *err);
 
 #endif

@@ -11,6 +11,9 @@ enum {
     SILENT_BEATS = 4,
     FIRST_RESTART_MS = 50,
     MOST_DOUBLINGS = 9, /* to about 25 s */
+    /* One that starts but soon dies may only have been sent something fatal: it waits under 1 s. */
+    SHORT_LIFE_DOUBLINGS = 4,
+    SETTLED_MS = 5000,
     DEFAULT_CREDITS = 16
 };
 
@@ -23,6 +26,10 @@ static bool order(mc_core *core, mc_action_kind kind, const mc_worker *worker) {
 }
 
 static void disconnect(mc_core *core, mc_worker *worker, const mc_error *why) {
+    if (worker->state == MC_UP)
+        worker->failures = core->now_ms - worker->up_at_ms >= SETTLED_MS ? 0
+                           : worker->failures < SHORT_LIFE_DOUBLINGS     ? worker->failures
+                                                                         : SHORT_LIFE_DOUBLINGS;
     core->workers_up -= worker->state == MC_UP;
     core->counters.workers_lost++;
     worker->state = MC_DOWN;
@@ -53,6 +60,11 @@ void mc_worker_lose(mc_core *core, mc_worker *worker, const char *cause) {
         order(core, MC_KILL_WORKER, worker);
 }
 
+void mc_worker_lose_soon(mc_core *core, mc_worker *worker, const char *cause) {
+    worker->doom = cause;
+    core->supervise_at_ms = core->now_ms;
+}
+
 void mc_core_worker_exited(mc_core *core, int32_t index, const char *cause, int64_t now_ms) {
     mc_worker *worker = &core->workers[index];
     core->now_ms = now_ms;
@@ -72,8 +84,10 @@ void mc_worker_dismiss(mc_core *core, mc_bytes address, const mc_error *why) {
 
 static void become_up(mc_core *core, mc_worker *worker) {
     worker->state = MC_UP;
-    worker->failures = 0;
+    worker->up_at_ms = core->now_ms;
     worker->starts++;
+    if (core->parked)
+        core->supervise_at_ms = core->now_ms;
     core->started |= ++core->workers_up == core->worker_count;
     mc_core_log(core, "worker %s/%d is up on %s%s%s%s, pid %lld", worker->mesh->config->name,
                 worker->rank, worker->device, *worker->kernels ? " (" : "", worker->kernels,
@@ -82,25 +96,35 @@ static void become_up(mc_core *core, mc_worker *worker) {
 
 static void fail_init(mc_core *core, mc_worker *worker, mc_fault fault) {
     mc_error why;
-    mc_error_set(&why, MC_FAILED, "failed step %u of init: %s: %s", worker->init_step,
-                 mc_status_name(fault.code), fault.message);
+    if (worker->replayed)
+        mc_error_set(&why, MC_FAILED, "failed the kept request '%.80s': %s: %s",
+                     mc_kept_name(core, worker->replayed), mc_status_name(fault.code),
+                     fault.message);
+    else
+        mc_error_set(&why, MC_FAILED, "failed step %u of init: %s: %s", worker->init_step,
+                     mc_status_name(fault.code), fault.message);
     if (is_external(worker))
         mc_worker_dismiss(core, worker->address, &why);
     mc_worker_lose(core, worker, why.text);
 }
 
-/* The steps of `init` are ordinary calls, so a worker in any language runs them. */
+/* The steps of `init`, then the kept requests, are ordinary calls, so a worker in any language runs
+ * them. */
 void mc_worker_init_ended(mc_core *core, mc_worker *worker, mc_fault fault) {
     mc_value steps = worker->mesh->config->init;
     mc_error err;
+    bool sent = true;
     if (worker->state != MC_STARTING || core->draining)
         return;
     if (fault.code)
         fail_init(core, worker, fault);
-    else if (worker->init_step == steps.size)
-        become_up(core, worker);
-    else if (mc_admit_init(core, worker, steps.items[worker->init_step++], &err))
+
+    else if (worker->init_step < steps.size
+                 ? mc_admit_init(core, worker, steps.items[worker->init_step++], &err)
+                 : mc_kept_replay(core, worker, &sent, &err))
         fail_init(core, worker, (mc_fault){err.code, err.text});
+    else if (!sent)
+        become_up(core, worker);
 }
 
 static bool ping(mc_core *core, const mc_worker *worker) {
@@ -167,8 +191,10 @@ static mc_status read_hello(mc_worker *worker, mc_value hello, mc_error *err) {
     worker->pid = pid.kind == MC_INT ? pid.integer : 0;
     worker->batches = offers(hello, "batch");
     worker->heartbeats = offers(hello, "heartbeat");
+    worker->repeats = offers(hello, "repeat");
+    worker->route.serial = worker->replayed = 0;
     worker->silent_beats = worker->init_step = 0;
-    worker->missed_record = false;
+    worker->doom = NULL;
     read_name(hello, "device", worker->device, sizeof worker->device);
     read_name(hello, "kernels", worker->kernels, sizeof worker->kernels);
     return read_actors(worker->mesh, mc_map_get(hello, "actors"), err);
@@ -181,6 +207,7 @@ static bool welcome(mc_core *core, const mc_worker *worker) {
         MC_MAP_OF(mc_entry("type", mc_str("welcome")),
                   mc_entry("data_dir", mc_str(config->data_dir)),
                   mc_entry("read_dirs", config->read_dirs), mc_entry("programs", config->programs),
+                  mc_entry("matmul", mc_str(worker->mesh->config->matmul)),
                   mc_entry("memory_bytes", mc_int(worker->mesh->config->memory_bytes))));
 }
 
@@ -215,8 +242,8 @@ int64_t mc_supervise(mc_core *core) {
         core->beat_at_ms = core->now_ms + MC_HEARTBEAT_MS;
     int64_t next_ms = core->beat_at_ms;
     for (mc_worker *worker = core->workers; worker < core->workers + core->worker_count; worker++) {
-        if (worker->missed_record)
-            mc_worker_lose(core, worker, "missed a record, as the broker was out of memory");
+        if (worker->doom)
+            mc_worker_lose(core, worker, worker->doom);
         if (beats && worker->state != MC_DOWN)
             beat(core, worker);
         if (core->draining)
@@ -226,7 +253,9 @@ int64_t mc_supervise(mc_core *core) {
             worker->given_up = false;
             worker->start_at_ms = MC_NEVER;
         }
-        next_ms = worker->start_at_ms < next_ms ? worker->start_at_ms : next_ms;
+        if (worker->start_at_ms > core->now_ms && worker->start_at_ms < next_ms)
+            next_ms = worker->start_at_ms;
     }
+    mc_requests_retry(core);
     return next_ms;
 }

@@ -12,6 +12,7 @@ void mc_request_free(mc_request *request) {
         mc_msg_clear(&task->call);
         mc_arena_destroy(&task->arena);
     }
+    mc_kept_destroy(&request->kept);
     mc_arena_destroy(&request->origin.arena);
     free(request);
 }
@@ -23,11 +24,9 @@ static void unref(mc_core *core, mc_request *request) {
     mc_request_free(request);
 }
 
-/* It would hold a credit, or wait in a collective, for ever. The next tick gives it up, as that
- * cannot be done in the middle of a request's step. */
+/* It would hold a credit, or wait in a collective, for ever. */
 static void miss_record(mc_core *core, mc_worker *worker) {
-    worker->missed_record = true;
-    core->supervise_at_ms = core->now_ms;
+    mc_worker_lose_soon(core, worker, "missed a record, as the broker was out of memory");
 }
 
 static void send_within_credit(mc_core *core, mc_worker *worker) {
@@ -50,8 +49,7 @@ void mc_request_start(mc_core *core, mc_request *request) {
     core->held_bytes += request->held_bytes;
     if (request->origin.client)
         DL_APPEND(request->origin.client->requests, request);
-    if (request->origin.spec.mode == MC_MODE_CAST)
-        mc_reply_admitted(core, request);
+
     for (mc_task *task = request->tasks; task < request->tasks + request->count; task++) {
         mc_worker *worker = task->worker;
         DL_APPEND(worker->tasks, task);
@@ -68,6 +66,7 @@ static void dequeue(mc_task *task) {
     if (worker->unsent == task)
         worker->unsent = task->next;
     DL_DELETE(worker->tasks, task);
+    worker->route.serial = task->sent ? worker->route.serial : 0;
     worker->queued -= !task->sent;
     worker->running -= task->sent;
     worker->running_bytes -= task->sent ? task->call_bytes : 0;
@@ -94,6 +93,8 @@ static void end_request(mc_core *core, mc_request *request) {
         return;
     }
     DL_DELETE(request->origin.client->requests, request);
+    if (request->kept && !request->first_fault)
+        mc_kept_commit(core, request);
     if (request->origin.spec.mode != MC_MODE_CAST)
         mc_reply_final(core, request);
     else if (request->first_fault)
@@ -133,6 +134,8 @@ void mc_task_abort(mc_core *core, mc_task *task, mc_fault fault) {
 void mc_request_stop(mc_core *core, mc_request *request, mc_status code, const char *message) {
     mc_fault fault = keep_fault(request, (mc_fault){code, message});
     mc_task *end = request->tasks + request->count;
+    if (request->unfinished == 0)
+        DL_DELETE2(core->parked, request, prev_parked, next_parked);
     for (mc_task *task = request->tasks; task < end; task++) {
         if (task->ended)
             continue;
@@ -170,7 +173,8 @@ static bool wants_result(const mc_task *task) {
 static mc_status check_result(mc_core *core, mc_request *request, size_t bytes, mc_error *err) {
     const mc_limits *limits = &core->config->limits;
     size_t total = request->result_bytes + bytes, held = mc_core_held_bytes(core);
-    size_t unread = mc_meter_bytes(request->origin.client->unread);
+    const mc_client *client = request->origin.client;
+    size_t unread = client->pipeline < 0 ? mc_meter_bytes(client->unread) : 0;
     if (total > (size_t)limits->message_bytes)
         return mc_fail(
             err, MC_TOO_LARGE,
@@ -202,6 +206,28 @@ static mc_status take_result(mc_core *core, mc_task *task, mc_arena **arena, mc_
     return MC_OK;
 }
 
+/* Such a request is parked: it has no task left, but stays pending until it can be admitted anew.
+ * If its deadline comes first, the loss is its reply. */
+static bool may_retry(const mc_request *request) {
+    return request->origin.spec.retries && request->first_fault &&
+           request->first_fault->fault.code == MC_WORKER_LOST;
+}
+
+void mc_requests_retry(mc_core *core) {
+    mc_error err;
+    for (mc_request *request = core->parked, *next; request; request = next) {
+        next = request->next_parked;
+        if (mc_admit_again(core, request, &err) == MC_OK) {
+            DL_DELETE2(core->parked, request, prev_parked, next_parked);
+            DL_DELETE(request->origin.client->requests, request);
+            mc_deadlines_remove(core, request);
+            unref(core, request);
+        } else if (err.code != MC_UNAVAILABLE || core->draining) {
+            mc_request_stop(core, request, err.code, err.text);
+        }
+    }
+}
+
 static void finish_task(mc_core *core, mc_task *task, mc_arena **arena, mc_value result,
                         mc_fault fault) {
     mc_request *request = task->request;
@@ -214,7 +240,10 @@ static void finish_task(mc_core *core, mc_task *task, mc_arena **arena, mc_value
         if (fault.code && request->origin.spec.mode == MC_MODE_STREAM)
             mc_reply_part(core, task, mc_nil(), task->fault, &err); /* the final reply has it too */
         mc_exchange_leave(core, task);
-        if (request->unfinished == 0) {
+        if (request->unfinished == 0 && may_retry(request)) {
+            DL_APPEND2(core->parked, request, prev_parked, next_parked);
+            core->supervise_at_ms = core->now_ms;
+        } else if (request->unfinished == 0) {
             end_request(core, request);
             request->refs--;
         }

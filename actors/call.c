@@ -15,6 +15,7 @@ mc_status mc_host_configure(mc_host *host, mc_value welcome, mc_error *err) {
     host->data_dir = data_dir.kind == MC_STR ? data_dir.bytes : NULL;
     host->read_dirs = mc_map_get(copy, "read_dirs");
     host->programs = mc_map_get(copy, "programs");
+    host->wgmma = mc_value_is(mc_map_get(copy, "matmul"), "wgmma");
     host->memory_bytes = limit.kind == MC_INT ? limit.integer : 0;
     return MC_OK;
 }

@@ -29,6 +29,7 @@ typedef struct {
     const char *data_dir;
     mc_value read_dirs, programs;
     int64_t memory_bytes;
+    bool wgmma; /* `linear` may use meshcast's own FP8 matmul */
 } mc_host;
 
 /* The names that the steps of one `run` share. */

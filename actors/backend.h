@@ -47,7 +47,15 @@ typedef struct {
     uint8_t *q;
     void *scales;
     float *seen_amax; /* NULL, or with one block and `given`: takes max |x|, in the same pass */
+    bool transpose;   /* `q` and `scales` are written transposed. `blocks` and `given` are x's */
 } mc_quantize_job;
+
+/* Casts that find their own amaxes, in any order. The array is the caller's, in host memory, and is
+ * done with when `launch` returns. */
+typedef struct {
+    const mc_quantize_job *casts;
+    size_t count;
+} mc_many_job;
 
 /* A matrix as a job reads it: wide, or float8 with or without scales. */
 typedef struct {
@@ -109,6 +117,7 @@ typedef struct {
     const void *bias; /* N floats, or NULL */
     void *y;
     mc_dtype dtype; /* wide */
+    bool wgmma;     /* a GPU may use meshcast's own FP8 matmul */
 } mc_linear_job;
 
 typedef enum {
@@ -118,6 +127,7 @@ typedef enum {
     MC_JOB_COPY,
     MC_JOB_MAP,
     MC_JOB_LINEAR,
+    MC_JOB_MANY,
     MC_JOB_KINDS
 } mc_job_kind;
 
@@ -130,6 +140,7 @@ typedef struct {
         mc_copy_job copy;
         mc_map_job map;
         mc_linear_job linear;
+        mc_many_job many;
     };
 } mc_job;
 
@@ -172,6 +183,8 @@ struct mc_backend {
     char kernels[96];  /* "avx2", "portable", or the card and its architecture */
     char identity[48]; /* equal where NCCL would see one GPU on one host; "" on the CPU */
     bool broken;       /* set, atomically, by an error after which only a new process will do */
+    const struct mc_card *card; /* what its choice of kernels depends on; NULL on the CPU */
+    void *stream; /* the cudaStream_t that jobs run on, for plugins; NULL on the CPU */
 
     void (*destroy)(mc_backend *self);
 

@@ -1,12 +1,14 @@
 # Kernel choice needs no toolkit.
-add_library(mc_cuda_plan STATIC lt_plan.c plan.c simplify.c)
+add_library(mc_cuda_plan STATIC lt_plan.c plan.c simplify.c tile_plan.c tma.c)
 target_link_libraries(mc_cuda_plan PUBLIC mc_codec)
 
 # The tests' host shim builds these too.
 set(sources check.c gpu.c lt.c memory.c module.c run.c transfer.c
             cast.cu cast_plain.cu elementwise.cu linear.cu)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
-set(MC_CUDA_SOURCES ${sources} PARENT_SCOPE)
+set(hopper_sources hopper.c cast_tma.cu copy_tma.cu linear_wgmma.cu)
+list(TRANSFORM hopper_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+set(MC_CUDA_SOURCES ${sources} ${hopper_sources} PARENT_SCOPE)
 
 set(MESHCAST_CUDA_ARCHS "80;89;90a;100;120" CACHE STRING
     "Architectures to compile for; those that nvcc does not know are left out")
@@ -62,6 +64,18 @@ if(MESHCAST_WERROR)
   list(APPEND device_flags -Werror=all-warnings)
 endif()
 target_compile_options(meshcast_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${device_flags}>")
+
+# These exist for sm_90a alone. Older ptxas versions differ on the unit of a tensor map's stride.
+if("90a-real" IN_LIST CMAKE_CUDA_ARCHITECTURES AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+  add_library(mc_cuda_hopper OBJECT ${hopper_sources})
+  set_target_properties(mc_cuda_hopper PROPERTIES CUDA_STANDARD 17 CUDA_ARCHITECTURES 90a-real)
+  target_include_directories(mc_cuda_hopper SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_compile_definitions(mc_cuda_hopper INTERFACE MC_HOPPER
+    PRIVATE MC_PTX_HEADER="cuda/ptx.cuh" MC_PTX_HOPPER_HEADER="cuda/ptx_hopper.cuh")
+  target_compile_options(mc_cuda_hopper PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:${device_flags};-Xptxas=--warn-on-local-memory-usage;-Xcompiler=-Wno-psabi>")
+  target_link_libraries(meshcast_cuda PRIVATE mc_cuda_hopper)
+endif()
 
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 if(NCCL_INCLUDE_DIR)

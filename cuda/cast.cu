@@ -132,7 +132,7 @@ template <mc_dtype T>
 static __global__ void __launch_bounds__(THREADS) cast_vector(MC_ARGS(mc_quantize_job) job) {
     keep_given_scales(job);
     int64_t vectors = count_vectors(job.blocks, T), scaled = 0;
-    float scale = given_scale(job, scaled, false);
+    float scale = given_scale(job, scaled);
     uint32_t seen = 0;
     MC_EACH_TILE(tile, vectors) {
         uint4 held[IN_FLIGHT];
@@ -144,7 +144,7 @@ static __global__ void __launch_bounds__(THREADS) cast_vector(MC_ARGS(mc_quantiz
                 continue;
             int64_t block = block_of(job.blocks, at * per_vector(T));
             if (block != scaled)
-                scale = given_scale(job, block, false);
+                scale = given_scale(job, block);
             scaled = block;
             seen = greater(seen, vector_amax(held[i], T));
             store_cast<T>(job, at, held[i], scale);

@@ -36,7 +36,7 @@ MC_DEVICE void raise_amax(float *amax, uint32_t bits) {
 }
 
 /* A block's scale from its amax, or under MC_RULE_GIVEN from itself. With `keep` it is also written
- * to the job's scales. */
+ * to the job's scales, as entry number `block`. */
 MC_DEVICE float block_scale(const mc_quantize_job &job, int64_t block, float from, bool keep) {
     if (job.rule == MC_RULE_GIVEN)
         return from;
@@ -54,20 +54,30 @@ MC_DEVICE float block_scale(const mc_quantize_job &job, int64_t block, float fro
     return scale;
 }
 
-MC_DEVICE float given_scale(const mc_quantize_job &job, int64_t block, bool keep) {
-    return block_scale(job, block, ((const float *)job.given)[block], keep);
+MC_DEVICE float given_scale(const mc_quantize_job &job, int64_t block) {
+    return block_scale(job, block, ((const float *)job.given)[block], false);
+}
+
+/* Where entry `i` of a matrix goes in the job's output. */
+MC_DEVICE int64_t placed(const mc_quantize_job &job, int64_t i, int64_t rows, int64_t cols) {
+    return job.transpose ? i % cols * rows + i / cols : i;
 }
 
 /* The whole grid calls it. */
 MC_DEVICE void keep_given_scales(const mc_quantize_job &job) {
     MC_EACH(block, job.scales ? job.blocks.grid_rows * job.blocks.grid_cols : 0) {
-        given_scale(job, block, true);
+        block_scale(job, placed(job, block, job.blocks.grid_rows, job.blocks.grid_cols),
+                    ((const float *)job.given)[block], true);
     }
 }
 
+MC_DEVICE uint32_t pack_float8x4(const float *x, mc_dtype format) {
+    return ptx_to_float8x2(x[0], x[1], format) | ptx_to_float8x2(x[2], x[3], format) << 16;
+}
+
 MC_DEVICE uint32_t cast_four(const float *x, float scale, mc_dtype format) {
-    return ptx_to_float8x2(x[0] * scale, x[1] * scale, format) |
-           ptx_to_float8x2(x[2] * scale, x[3] * scale, format) << 16;
+    const float scaled[4] = {x[0] * scale, x[1] * scale, x[2] * scale, x[3] * scale};
+    return pack_float8x4(scaled, format);
 }
 
 /* Casts the input's vector number `at` into its place in q. */

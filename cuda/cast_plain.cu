@@ -22,8 +22,8 @@ static __global__ void cast_plain(MC_ARGS(mc_quantize_job) job) {
     MC_EACH(i, job.blocks.rows * job.blocks.cols) {
         float x = load_element(job.x, job.dtype, i);
         seen = mc_amax_with(seen, x);
-        job.q[i] =
-            mc_float8_encode(x * given_scale(job, block_of(job.blocks, i), false), job.format);
+        job.q[placed(job, i, job.blocks.rows, job.blocks.cols)] =
+            mc_float8_encode(x * given_scale(job, block_of(job.blocks, i)), job.format);
     }
     if (job.seen_amax)
         raise_amax(job.seen_amax, mc_f32_bits(seen));

@@ -11,6 +11,7 @@ typedef struct mc_memory mc_memory;
 typedef struct mc_staging mc_staging;
 typedef struct mc_lt mc_lt;
 typedef struct mc_nccl mc_nccl;
+typedef struct mc_hopper mc_hopper;
 
 typedef struct {
     mc_backend base;
@@ -21,8 +22,10 @@ typedef struct {
     cudaEvent_t link; /* for mc_gpu_follow */
     mc_memory *memory;
     mc_staging *staging;
-    mc_lt *lt;     /* NULL without cuBLASLt */
-    mc_nccl *nccl; /* NULL without NCCL */
+    mc_lt *lt;         /* NULL without cuBLASLt */
+    mc_nccl *nccl;     /* NULL without NCCL */
+    mc_hopper *hopper; /* NULL without the sm_90a kernels */
+    uint64_t checked;  /* the kernels that have been tried on a known answer */
 } mc_gpu;
 
 /* ---- gpu.c ---- */
@@ -44,6 +47,8 @@ mc_status mc_gpu_wait(mc_backend *self, mc_mark *mark, mc_error *err);
 
 /* Blocks until all work is done. */
 mc_status mc_gpu_finish(mc_gpu *gpu, mc_error *err);
+
+uint64_t mc_hash(const void *data, size_t size);
 
 /* A line on standard error. */
 void mc_gpu_warn(const mc_gpu *gpu, const char *format, ...) __attribute__((format(printf, 2, 3)));
@@ -93,8 +98,14 @@ mc_status mc_gpu_launch(mc_backend *self, const mc_job *job, mc_error *err);
 
 /* ---- check.c ---- */
 
-/* Tries each fast kernel on a known answer. Those that fail are turned off, and counted. */
-mc_status mc_gpu_check(mc_gpu *gpu, int *failed, mc_error *err);
+/* Tries these MC_KERNEL_BITs on known answers. Those that fail are turned off, and counted. */
+mc_status mc_gpu_check(mc_gpu *gpu, uint64_t kernels, int *failed, mc_error *err);
+
+/* ---- hopper.c, if MC_HOPPER is defined ---- */
+
+/* `gpu->hopper` is then one heap block. */
+mc_status mc_hopper_open(mc_gpu *gpu, mc_error *err);
+mc_status mc_hopper_run(mc_gpu *gpu, mc_kernel kernel, const mc_job *job, mc_error *err);
 
 /* ---- lt.c ---- */
 

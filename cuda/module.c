@@ -44,6 +44,7 @@ static void destroy(mc_backend *self) {
     for (size_t i = 0; i < 3 && streams[i]; i++)
         cudaStreamDestroy(streams[i]);
     free(gpu->nccl);
+    free(gpu->hopper);
     free(gpu);
 }
 
@@ -53,11 +54,8 @@ static void set_identity(mc_backend *self, const struct cudaDeviceProp *card) {
     for (size_t i = 0; i < sizeof card->uuid.bytes; i++)
         end += snprintf(end, 3, "%02x", (uint8_t)card->uuid.bytes[i]);
     const char *host = getenv("NCCL_HOSTID");
-    uint64_t hash = 0xCBF29CE484222325U; /* FNV-1a */
-    for (const char *at = host; at && *at; at++)
-        hash = (hash ^ (uint8_t)*at) * 0x100000001B3U;
     if (host)
-        snprintf(end, 16, "@%014" PRIx64, hash >> 8 ^ (hash & 0xFF));
+        snprintf(end, 16, "@%014" PRIx64, mc_hash(host, strlen(host)) >> 8);
 }
 
 static mc_status read_card(mc_gpu *gpu, mc_error *err) {
@@ -74,14 +72,27 @@ static mc_status read_card(mc_gpu *gpu, mc_error *err) {
     return MC_OK;
 }
 
+static void open_hopper(mc_gpu *gpu, bool wanted) {
+    mc_error why = {MC_UNAVAILABLE, "the module was built without 90a, or before CUDA 12.8"};
+    wanted = wanted && gpu->card.sm == 90;
+#ifdef MC_HOPPER
+    if (wanted && mc_hopper_open(gpu, &why) == MC_OK)
+        return;
+#endif
+    if (wanted)
+        mc_gpu_warn(gpu, "no TMA or wgmma kernels: %s", why.text);
+    gpu->card.disabled |= MC_KERNELS_HOPPER;
+}
+
 static mc_status choose_kernels(mc_gpu *gpu, mc_error *err) {
     char *end = strchr(gpu->base.kernels, '\0');
     size_t room = (size_t)(gpu->base.kernels + sizeof gpu->base.kernels - end);
     const char *wanted = getenv("MESHCAST_GPU");
-    if (wanted && *wanted) {
+    bool pointers = wanted && strcmp(wanted, "pointers") == 0;
+    if (wanted && *wanted && !pointers) {
         if (strcmp(wanted, "plain") != 0)
-            return mc_fail(err, MC_BAD_ARGUMENT, "MESHCAST_GPU must be 'plain' or unset, not '%s'",
-                           wanted);
+            return mc_fail(err, MC_BAD_ARGUMENT,
+                           "MESHCAST_GPU must be 'plain', 'pointers' or unset, not '%s'", wanted);
         gpu->card.disabled = UINT64_MAX;
         snprintf(end, room, ", plain kernels");
         return MC_OK;
@@ -91,12 +102,15 @@ static mc_status choose_kernels(mc_gpu *gpu, mc_error *err) {
         mc_gpu_warn(gpu, "linear will be slow without cuBLASLt: %s", why.text);
         gpu->card.disabled |= MC_KERNELS_LT;
     }
-    int failed = 0;
-    MC_TRY(mc_gpu_check(gpu, &failed, err));
+    open_hopper(gpu, !pointers);
+    int failed = 0; /* the opt-in matmul is tried when it is first asked for */
+    MC_TRY(mc_gpu_check(gpu, ~MC_KERNEL_BIT(MC_KERNEL_LINEAR_WGMMA), &failed, err));
     if (failed)
         snprintf(end, room, ", %d kernels failed", failed);
     else if (!gpu->lt)
         snprintf(end, room, ", no cuBLASLt");
+    else if (gpu->card.sm == 90 && !gpu->hopper)
+        snprintf(end, room, ", no TMA");
     return MC_OK;
 }
 
@@ -104,6 +118,7 @@ static mc_status start(mc_gpu *gpu, mc_error *err) {
     MC_TRY(read_card(gpu, err));
     MC_TRY(mc_gpu_enter(gpu, err));
     MC_CUDA(cudaStreamCreateWithFlags(&gpu->queue.stream, cudaStreamNonBlocking));
+    gpu->base.stream = gpu->queue.stream;
     MC_CUDA(cudaStreamCreateWithFlags(&gpu->up, cudaStreamNonBlocking));
     MC_CUDA(cudaStreamCreateWithFlags(&gpu->down, cudaStreamNonBlocking));
     MC_CUDA(cudaEventCreateWithFlags(&gpu->link, cudaEventDisableTiming));
@@ -121,6 +136,7 @@ static mc_status open_device(mc_device_index device, mc_backend **out, mc_error 
     if (!gpu)
         return mc_fail(err, MC_OUT_OF_MEMORY, "no memory for a CUDA back end");
     gpu->base = (mc_backend){.device = device,
+                             .card = &gpu->card,
                              .destroy = destroy,
                              .alloc = alloc,
                              .upload = mc_gpu_upload,

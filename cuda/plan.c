@@ -1,6 +1,7 @@
 #include "cuda/plan.h"
 
 #include "cuda/lt_plan.h"
+#include "cuda/tile_plan.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -47,6 +48,8 @@ static const char *amax_rule(const mc_job *job, const mc_card *card, mc_kernel k
 static const char *cast_rule(const mc_job *job, const mc_card *card, mc_kernel kernel) {
     (void)card;
     const mc_quantize_job *cast = &job->quantize;
+    if (cast->transpose)
+        return "the output is transposed";
     const char *why = block_vectors(cast->x, cast->q, &cast->blocks, per_vector(cast->dtype));
     if (why || kernel == MC_KERNEL_CAST_VECTOR)
         return why;
@@ -58,6 +61,43 @@ static const char *cast_rule(const mc_job *job, const mc_card *card, mc_kernel k
     if (cast->blocks.rows > 1)
         return "the blocks do not lie end to end";
     return vectors > 32 || vectors & (vectors - 1) ? "a block is not 1, 2, 4 ... 32 vectors" : NULL;
+}
+
+/* Where blocks are whole rows, the pointer kernels need no more passes, and rowwise one fewer. */
+static const char *cast_tma_rule(const mc_job *job, const mc_card *card, mc_kernel kernel) {
+    (void)card, (void)kernel;
+    const mc_quantize_job *cast = &job->quantize;
+    if (!cast->transpose && cast->blocks.rows == 1 && cast->blocks.block_cols > MC_CAST_SIDE)
+        return "each block is one long run, which needs no tiles";
+    mc_cast_plan plan;
+    return mc_plan_cast(cast, &plan);
+}
+
+const char *mc_why_cast_alone(const mc_quantize_job *cast, mc_kernel kernel) {
+    mc_cast_plan plan;
+    return kernel == MC_KERNEL_CAST_EACH ? "no kernel takes the list" : mc_plan_cast(cast, &plan);
+}
+
+static const char *many_rule(const mc_job *job, const mc_card *card, mc_kernel kernel) {
+    (void)card;
+    for (size_t i = 0; i < job->many.count; i++)
+        if (!mc_why_cast_alone(&job->many.casts[i], kernel))
+            return NULL;
+    return "TMA can take none of the tensors";
+}
+
+static const char *copy_tma_rule(const mc_job *job, const mc_card *card, mc_kernel kernel) {
+    (void)card;
+    mc_copy_plan plan;
+    return mc_plan_copy(&job->copy, kernel == MC_KERNEL_TRANSPOSE_TMA, &plan);
+}
+
+/* Once it has been measured against cuBLASLt, the shapes on which it won belong here. */
+static const char *wgmma_rule(const mc_job *job, const mc_card *card, mc_kernel kernel) {
+    (void)kernel;
+    mc_linear_plan plan;
+    const char *why = mc_plan_linear(&job->linear, card->sm_count, &plan);
+    return why || job->linear.wgmma ? why : "the mesh's config does not say matmul: wgmma";
 }
 
 static const char *dequantize_rule(const mc_job *job, const mc_card *card, mc_kernel kernel) {
@@ -136,6 +176,8 @@ static const struct {
 } kernels[MC_KERNEL_COUNT] = {
     [MC_KERNEL_AMAX_VECTOR] = {"amax_vector", MC_JOB_AMAX, amax_rule, "16-byte loads"},
     [MC_KERNEL_AMAX_PLAIN] = {"amax_plain", MC_JOB_AMAX, NULL, "an element at a time"},
+    [MC_KERNEL_CAST_TMA] = {"cast_tma", MC_JOB_QUANTIZE, cast_tma_rule,
+                            "128x128 tiles through TMA, in one pass if blocks fit in a tile"},
     [MC_KERNEL_CAST_WARP] = {"cast_warp", MC_JOB_QUANTIZE, cast_rule,
                              "one pass, with each block in a warp's registers"},
     [MC_KERNEL_CAST_CTA] = {"cast_cta", MC_JOB_QUANTIZE, cast_rule,
@@ -143,17 +185,26 @@ static const struct {
     [MC_KERNEL_CAST_VECTOR] = {"cast_vector", MC_JOB_QUANTIZE, cast_rule,
                                "16-byte loads, after a pass for the amax if one is needed"},
     [MC_KERNEL_CAST_PLAIN] = {"cast_plain", MC_JOB_QUANTIZE, NULL, "an element at a time"},
+    [MC_KERNEL_CAST_MANY_TMA] =
+        {"cast_many_tma", MC_JOB_MANY, many_rule,
+         "one launch per pass and dtype, with tensor maps made on the device"},
+    [MC_KERNEL_CAST_EACH] = {"cast_each", MC_JOB_MANY, NULL, "a cast for each tensor"},
     [MC_KERNEL_DEQUANTIZE_VECTOR] = {"dequantize_vector", MC_JOB_DEQUANTIZE, dequantize_rule,
                                      "16-byte stores"},
     [MC_KERNEL_DEQUANTIZE_PLAIN] = {"dequantize_plain", MC_JOB_DEQUANTIZE, NULL,
                                     "an element at a time"},
     [MC_KERNEL_COPY_DENSE] = {"copy_dense", MC_JOB_COPY, copy_rule, "one device-to-device copy"},
+    [MC_KERNEL_COPY_TMA] = {"copy_tma", MC_JOB_COPY, copy_tma_rule, "boxes in and out through TMA"},
+    [MC_KERNEL_TRANSPOSE_TMA] = {"transpose_tma", MC_JOB_COPY, copy_tma_rule,
+                                 "swizzled tiles through TMA, turned in shared memory"},
     [MC_KERNEL_COPY_VECTOR] = {"copy_vector", MC_JOB_COPY, copy_rule, "16 bytes at a time"},
     [MC_KERNEL_CONVERT_VECTOR] = {"convert_vector", MC_JOB_COPY, convert_rule,
                                   "8 elements at a time"},
     [MC_KERNEL_COPY_PLAIN] = {"copy_plain", MC_JOB_COPY, NULL, "an element at a time"},
     [MC_KERNEL_MAP_VECTOR] = {"map_vector", MC_JOB_MAP, map_rule, "8 elements at a time"},
     [MC_KERNEL_MAP_PLAIN] = {"map_plain", MC_JOB_MAP, NULL, "an element at a time"},
+    [MC_KERNEL_LINEAR_WGMMA] = {"linear_wgmma", MC_JOB_LINEAR, wgmma_rule,
+                                "TMA feeding FP8 wgmma, summed in float32 every 128 of K"},
     [MC_KERNEL_LT_WIDE] = {"lt_wide", MC_JOB_LINEAR, lt_rule, "cuBLASLt, without TF32"},
     [MC_KERNEL_LT_TENSORWISE] = {"lt_tensorwise", MC_JOB_LINEAR, lt_rule,
                                  "cuBLASLt in FP8, with a scale per operand"},
@@ -180,6 +231,8 @@ bool mc_kernel_is_plain(mc_kernel kernel) {
 static const char *refusal(const mc_job *job, const mc_card *card, mc_kernel kernel) {
     if (mc_kernel_is_plain(kernel))
         return NULL;
+    if (MC_KERNEL_BIT(kernel) & MC_KERNELS_HOPPER && card->sm != 90)
+        return "it is for sm_90 only";
     const char *why = kernels[kernel].refusal(job, card, kernel);
     return !why && card->disabled & MC_KERNEL_BIT(kernel) ? "it is turned off on this card" : why;
 }

@@ -15,18 +15,24 @@ extern "C" {
 typedef enum {
     MC_KERNEL_AMAX_VECTOR,
     MC_KERNEL_AMAX_PLAIN,
+    MC_KERNEL_CAST_TMA,
     MC_KERNEL_CAST_WARP,
     MC_KERNEL_CAST_CTA,
     MC_KERNEL_CAST_VECTOR,
     MC_KERNEL_CAST_PLAIN,
+    MC_KERNEL_CAST_MANY_TMA,
+    MC_KERNEL_CAST_EACH,
     MC_KERNEL_DEQUANTIZE_VECTOR,
     MC_KERNEL_DEQUANTIZE_PLAIN,
     MC_KERNEL_COPY_DENSE,
+    MC_KERNEL_COPY_TMA,
+    MC_KERNEL_TRANSPOSE_TMA,
     MC_KERNEL_COPY_VECTOR,
     MC_KERNEL_CONVERT_VECTOR,
     MC_KERNEL_COPY_PLAIN,
     MC_KERNEL_MAP_VECTOR,
     MC_KERNEL_MAP_PLAIN,
+    MC_KERNEL_LINEAR_WGMMA,
     MC_KERNEL_LT_WIDE,
     MC_KERNEL_LT_TENSORWISE,
     MC_KERNEL_LT_ROWWISE,
@@ -40,6 +46,10 @@ typedef enum {
 
 #define MC_KERNEL_BIT(kernel) (1ULL << (kernel))
 #define MC_KERNELS_LT (MC_KERNEL_BIT(MC_KERNEL_LT_MX + 1) - MC_KERNEL_BIT(MC_KERNEL_LT_WIDE))
+#define MC_KERNELS_HOPPER                                                                          \
+    (MC_KERNEL_BIT(MC_KERNEL_CAST_TMA) | MC_KERNEL_BIT(MC_KERNEL_CAST_MANY_TMA) |                  \
+     MC_KERNEL_BIT(MC_KERNEL_COPY_TMA) | MC_KERNEL_BIT(MC_KERNEL_TRANSPOSE_TMA) |                  \
+     MC_KERNEL_BIT(MC_KERNEL_LINEAR_WGMMA))
 
 /* Limits that the rules and the kernels share. */
 enum {
@@ -50,7 +60,7 @@ enum {
     MC_THIN_ROWS = 8
 };
 
-typedef struct {
+typedef struct mc_card {
     int32_t sm;        /* 90 for compute capability 9.0 */
     int32_t sm_count;  /* sizes the grids */
     uint64_t disabled; /* MC_KERNEL_BITs. Plain kernels ignore theirs */
@@ -72,9 +82,13 @@ bool mc_kernel_is_plain(mc_kernel kernel);
 /* For any job: the choice, what that kernel does, and why each one before it was passed over. */
 typedef struct {
     mc_kernel kernel;
-    char reason[768];
+    char reason[1024];
 } mc_explanation;
 mc_explanation mc_kernel_explain(const mc_job *job, const mc_card *card);
+
+/* For one cast of a list that got `kernel`: NULL if that kernel does it, else why it is launched on
+ * its own. */
+const char *mc_why_cast_alone(const mc_quantize_job *cast, mc_kernel kernel);
 
 #ifdef __cplusplus
 }

@@ -1,5 +1,5 @@
-/* All of the back end's PTX. Kernels include it as MC_PTX_HEADER, so that the tests can put a host
- * version in its place. In a pair, the first element has the low bits. */
+/* The PTX that every card has. Kernels include it as MC_PTX_HEADER, so that the tests can put a
+ * host version in its place. In a pair, the first element has the low bits. */
 #ifndef MC_CUDA_PTX_CUH
 #define MC_CUDA_PTX_CUH
 

@@ -77,7 +77,20 @@ static cudaError_t enqueue(mc_queue queue, mc_kernel kernel, const mc_job *job) 
     }
 }
 
+static mc_status cast_each(mc_gpu *gpu, const mc_many_job *many, mc_error *err) {
+    for (size_t i = 0; i < many->count; i++)
+        MC_TRY(
+            mc_gpu_launch(&gpu->base, &(mc_job){MC_JOB_QUANTIZE, .quantize = many->casts[i]}, err));
+    return MC_OK;
+}
+
 mc_status mc_gpu_run(mc_gpu *gpu, mc_kernel kernel, const mc_job *job, mc_error *err) {
+#ifdef MC_HOPPER
+    if (MC_KERNEL_BIT(kernel) & MC_KERNELS_HOPPER)
+        return mc_hopper_run(gpu, kernel, job, err);
+#endif
+    if (kernel == MC_KERNEL_CAST_EACH)
+        return cast_each(gpu, &job->many, err);
     if (MC_KERNEL_BIT(kernel) & MC_KERNELS_LT)
         return mc_lt_linear(gpu, kernel, &job->linear, err);
     if ((kernel == MC_KERNEL_CAST_VECTOR || kernel == MC_KERNEL_CAST_PLAIN) && !job->quantize.given)
@@ -87,9 +100,12 @@ mc_status mc_gpu_run(mc_gpu *gpu, mc_kernel kernel, const mc_job *job, mc_error 
 
 mc_status mc_gpu_launch(mc_backend *self, const mc_job *job, mc_error *err) {
     mc_gpu *gpu = (mc_gpu *)self;
-    if ((unsigned)job->kind > MC_JOB_LINEAR)
+    if ((unsigned)job->kind >= MC_JOB_KINDS)
         return mc_fail(err, MC_UNSUPPORTED, "%s has no kernel for this job", self->name);
     MC_TRY(mc_gpu_enter(gpu, err));
+    uint64_t wgmma = MC_KERNEL_BIT(MC_KERNEL_LINEAR_WGMMA);
+    if (job->kind == MC_JOB_LINEAR && job->linear.wgmma && !(gpu->checked & wgmma))
+        MC_TRY(mc_gpu_check(gpu, wgmma, &(int){0}, err));
     mc_job simple = mc_job_simplify(job);
     for (mc_card card = gpu->card;;) {
         mc_kernel kernel = mc_kernel_choose(&simple, &card);

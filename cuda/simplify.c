@@ -42,7 +42,8 @@ mc_job mc_job_simplify(const mc_job *job) {
         out.amax.blocks = flatten(job->amax.blocks);
         break;
     case MC_JOB_QUANTIZE:
-        out.quantize.blocks = flatten(job->quantize.blocks);
+        if (!job->quantize.transpose)
+            out.quantize.blocks = flatten(job->quantize.blocks);
         break;
     case MC_JOB_DEQUANTIZE: {
         mc_blocks blocks = job->dequantize.q.blocks;

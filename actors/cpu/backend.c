@@ -33,6 +33,13 @@ static void trim(mc_backend *self) {
     mc_pool_trim(((cpu_backend *)self)->pool);
 }
 
+static mc_status quantize(const cpu_backend *cpu, const mc_quantize_job *job, mc_error *err) {
+    if (job->transpose)
+        return mc_cpu_quantize_transposed(cpu->kernels, cpu->pool, job, err);
+    mc_cpu_quantize(cpu->kernels, job);
+    return MC_OK;
+}
+
 static mc_status launch(mc_backend *self, const mc_job *job, mc_error *err) {
     const cpu_backend *cpu = (cpu_backend *)self;
     switch (job->kind) {
@@ -40,7 +47,10 @@ static mc_status launch(mc_backend *self, const mc_job *job, mc_error *err) {
         mc_cpu_amax(cpu->kernels, &job->amax);
         return MC_OK;
     case MC_JOB_QUANTIZE:
-        mc_cpu_quantize(cpu->kernels, &job->quantize);
+        return quantize(cpu, &job->quantize, err);
+    case MC_JOB_MANY:
+        for (size_t i = 0; i < job->many.count; i++)
+            MC_TRY(quantize(cpu, &job->many.casts[i], err));
         return MC_OK;
     case MC_JOB_DEQUANTIZE:
         mc_cpu_dequantize(cpu->kernels, &job->dequantize);

@@ -10,6 +10,10 @@ void mc_cpu_quantize(const mc_kernels *kernels, const mc_quantize_job *job);
 void mc_cpu_dequantize(const mc_kernels *kernels, const mc_dequantize_job *job);
 void mc_cpu_map(const mc_kernels *kernels, const mc_map_job *job);
 
+/* Fails without memory for the result before it is turned. */
+mc_status mc_cpu_quantize_transposed(const mc_kernels *kernels, mc_pool *pool,
+                                     const mc_quantize_job *job, mc_error *err);
+
 /* Fails for a pair of dtypes that has no conversion. */
 mc_status mc_cpu_copy(const mc_kernels *kernels, const mc_copy_job *job, mc_error *err);
 

@@ -94,6 +94,33 @@ void mc_cpu_quantize(const mc_kernels *kernels, const mc_quantize_job *job) {
     }
 }
 
+static mc_status transpose(const mc_kernels *kernels, const void *from, mc_dtype dtype,
+                           int64_t rows, int64_t cols, void *to, mc_error *err) {
+    mc_copy_job turn = {2, {cols, rows}, from, dtype, {1, cols}, to, dtype, {rows, 1}};
+    return mc_cpu_copy(kernels, &turn, err);
+}
+
+/* Turning the float8 bytes afterwards moves a half or a quarter of what turning x would. */
+mc_status mc_cpu_quantize_transposed(const mc_kernels *kernels, mc_pool *pool,
+                                     const mc_quantize_job *job, mc_error *err) {
+    const mc_blocks *b = &job->blocks;
+    size_t scale_bytes = (size_t)(b->grid_rows * b->grid_cols) * sizeof(float);
+    size_t head = (scale_bytes + 63) / 64 * 64;
+    mc_bytes scratch;
+    MC_TRY(mc_pool_alloc(pool, head + (size_t)(b->rows * b->cols), &scratch, err));
+    mc_quantize_job plain = *job;
+    plain.scales = job->scales ? scratch.data : NULL;
+    plain.q = scratch.data + head;
+    mc_cpu_quantize(kernels, &plain);
+    mc_status status = transpose(kernels, plain.q, job->format, b->rows, b->cols, job->q, err);
+    if (!status && job->scales)
+        status =
+            transpose(kernels, plain.scales, job->rule >= MC_RULE_MX_FLOOR ? MC_E8M0 : MC_FLOAT32,
+                      b->grid_rows, b->grid_cols, job->scales, err);
+    mc_bytes_unref(&scratch);
+    return status;
+}
+
 /* Unless one would lose precision. */
 static bool invert(float *scales, int64_t count) {
     for (int64_t i = 0; i < count; i++)

@@ -1,6 +1,6 @@
 add_subdirectory(../shim shim)
 
-add_library(mc_cuda_rig STATIC rig.c)
+add_library(mc_cuda_rig STATIC cases.c rig.c)
 target_link_libraries(mc_cuda_rig PUBLIC mc_cpu mc_cuda_plan PkgConfig::CMOCKA ${CMAKE_DL_LIBS})
 
 # Runs test_cuda_PROGRAM on a module. Without a GPU, the real module's runs are skipped.
@@ -10,7 +10,7 @@ function(mc_cuda_test name program module)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 ENVIRONMENT "${arg_ENV}")
 endfunction()
 
-foreach(program jobs memory group)
+foreach(program jobs hopper memory group)
   add_executable(test_cuda_${program} test_${program}.c)
   target_link_libraries(test_cuda_${program} PRIVATE mc_cuda_rig Threads::Threads)
   mc_cuda_test(shim_${program} ${program} meshcast_cuda_shim)
@@ -24,7 +24,20 @@ foreach(sm 80 89 100)
 endforeach()
 mc_cuda_test(shim_linear_refused jobs meshcast_cuda_shim ONLY linear ENV MESHCAST_SHIM_FAULT=refuse)
 
+mc_cuda_test(shim_hopper_wide hopper meshcast_cuda_shim ONLY tma_* ENV MESHCAST_SHIM_MULTIPROCESSORS=3)
+
+add_executable(test_cuda_planted test_planted.c)
+target_link_libraries(test_cuda_planted PRIVATE mc_cuda_rig)
+mc_cuda_test(shim_planted planted meshcast_cuda_shim)
+
 mc_test(cuda_plan SOURCES test_plan.c LIBS mc_cuda_plan)
+mc_test(cuda_tma SOURCES test_tma.c LIBS mc_cuda_plan)
+
+if(TARGET mc_cuda_hopper)
+  add_test(NAME cuda_sass COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/sass.sh
+           "$<FILTER:$<TARGET_OBJECTS:mc_cuda_hopper>,INCLUDE,\\.cu\\.o$>" COMMAND_EXPAND_LISTS)
+  set_tests_properties(cuda_sass PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
+endif()
 
 add_executable(bench_cuda bench.c)
 target_link_libraries(bench_cuda PRIVATE mc_cuda_rig)

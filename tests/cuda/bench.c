@@ -1,35 +1,43 @@
-/* Casts against a device-to-device copy, and linear in TFLOP/s. Usage: bench_cuda MODULE
- * On the host shim sizes shrink, and the figures mean nothing. */
+/* Kernels against a device-to-device copy and against the pointer kernels, linear in TFLOP/s, and
+ * overlapped requests against serial ones. Usage: bench_cuda MODULE [TABLE]
+ * TABLE gets the times, for tests/gpu/peers.py. On the host shim sizes shrink, and the figures mean
+ * nothing. */
 #include "tests/cuda/rig.h"
 
 #include <time.h>
 
 static int64_t shrink = 1;
+static mc_backend *pointers; /* the same card, without TMA */
+static FILE *table;
 
-static double seconds_for(const mc_job *job, int64_t runs) {
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+static double seconds_for(mc_backend *gpu, const mc_job *job, int64_t runs) {
     mc_error err;
     mc_mark *mark;
-    struct timespec start, end;
-    clock_gettime(CLOCK_MONOTONIC, &start);
+    double start = now();
     for (int64_t i = 0; i < runs; i++)
-        assert_ok(rig_gpu->launch(rig_gpu, job, &err));
-    assert_ok(rig_gpu->mark(rig_gpu, &mark, &err));
-    assert_ok(rig_gpu->wait(rig_gpu, mark, &err));
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    return (double)(end.tv_sec - start.tv_sec) + (double)(end.tv_nsec - start.tv_nsec) * 1e-9;
+        assert_ok(gpu->launch(gpu, job, &err));
+    assert_ok(gpu->mark(gpu, &mark, &err));
+    assert_ok(gpu->wait(gpu, mark, &err));
+    return now() - start;
 }
 
-/* The mean over about 0.2 s, after a run that makes plans. */
-static double time_job(const mc_job *job) {
-    double first = seconds_for(job, 1);
+/* The mean over about 0.1 s, after a run that makes plans. */
+static double time_job(mc_backend *gpu, const mc_job *job) {
+    double first = seconds_for(gpu, job, 1);
     if (rig_on_shim)
         return first;
-    int64_t runs = 1 + (int64_t)(0.2 / seconds_for(job, 1));
-    return seconds_for(job, runs) / (double)runs;
+    int64_t runs = 1 + (int64_t)(0.1 / seconds_for(gpu, job, 1));
+    return seconds_for(gpu, job, runs) / (double)runs;
 }
 
-static const char *kernel_for(const mc_job *job) {
-    return mc_kernel_name(mc_kernel_explain(job, &(mc_card){.sm = rig_sm()}).kernel);
+static mc_kernel kernel_for(const mc_job *job) {
+    return mc_kernel_explain(job, rig_gpu->card).kernel;
 }
 
 static mc_bytes device_bytes(int64_t size) {
@@ -50,109 +58,263 @@ static mc_bytes device_random(mc_dtype dtype, int64_t count) {
     assert_ok(rig_gpu->upload(rig_gpu, host, &seed, &err));
     int64_t repeats = count / STRETCH + 1;
     mc_bytes made = device_bytes(repeats * STRETCH * (int64_t)mc_dtype_bytes(dtype));
-    mc_job fill = {
-        MC_JOB_COPY,
-        .copy = {
-            2, {repeats, STRETCH}, seed.data, MC_FLOAT32, {0, 1}, made.data, dtype, {STRETCH, 1}}};
-    assert_ok(rig_gpu->launch(rig_gpu, &fill, &err));
+    mc_copy_job fill = {2,      {repeats, STRETCH}, seed.data, MC_FLOAT32,
+                        {0, 1}, made.data,          dtype,     {STRETCH, 1}};
+    seconds_for(rig_gpu, &(mc_job){MC_JOB_COPY, .copy = fill}, 1);
     mc_bytes_unref(&seed);
     return made;
 }
 
-static void report_bandwidth(const char *name, const mc_job *job, double bytes, double peer) {
-    double rate = bytes / time_job(job);
-    printf("  %-22s %-18s %8.0f GB/s %6.2f\n", name, kernel_for(job), rate / 1e9, rate / peer);
+/* One matrix, room for any result of it, and the bytes a second of a plain copy. */
+typedef struct {
+    mc_dtype dtype;
+    int64_t rows, cols;
+    mc_bytes x, y, q, scales;
+    double peer;
+} matrix;
+
+/* `aims` is for a job that should reach 90% of the copy. Gives its time. */
+static double report_bandwidth(const matrix *m, const char *name, mc_job job, int64_t bytes,
+                               bool aims) {
+    double seconds = time_job(rig_gpu, &job), rate = (double)bytes / seconds;
+    mc_kernel kernel = kernel_for(&job);
+    printf("  %-24s %-18s %6.0f GB/s %5.2f", name, mc_kernel_name(kernel), rate / 1e9,
+           rate / m->peer);
+    if (MC_KERNEL_BIT(kernel) & MC_KERNELS_HOPPER)
+        printf(" %6.2f", time_job(pointers, &job) / seconds);
+    puts(aims && rate < 0.9 * m->peer ? "  BELOW 0.90" : "");
+    return seconds;
 }
 
-static void bench_casts(mc_dtype dtype) {
+static mc_quantize_job cast_of(const matrix *m, int64_t block_rows, int64_t block_cols) {
+    return (mc_quantize_job){m->x.data,
+                             m->dtype,
+                             mc_blocks_new(m->rows, m->cols, block_rows, block_cols),
+                             MC_E4M3,
+                             MC_RULE_AMAX,
+                             .q = m->q.data,
+                             .scales = m->scales.data};
+}
+
+static void bench_casts(const matrix *m) {
     static const struct {
         const char *name;
         int64_t rows, cols;
+        bool one_pass;
         mc_scale_rule rule;
-    } casts[] = {{"tensorwise, two passes", 0, 0, MC_RULE_AMAX},
-                 {"given scale", 0, 0, MC_RULE_GIVEN},
-                 {"rowwise", 1, 0, MC_RULE_AMAX},
-                 {"1x128", 1, 128, MC_RULE_AMAX},
-                 {"128x128", 128, 128, MC_RULE_AMAX},
-                 {"MXFP8", 1, 32, MC_RULE_MX_FLOOR}};
-    int64_t rows = 32768 / shrink / shrink, cols = 8192, count = rows * cols;
-    int64_t size = count * (int64_t)mc_dtype_bytes(dtype);
-    mc_bytes x = device_random(dtype, count), y = device_bytes(size);
-    mc_bytes q = device_bytes(count), scales = device_bytes(count / 32);
-    mc_job job = {MC_JOB_COPY, .copy = {1, {count}, x.data, dtype, {1}, y.data, dtype, {1}}};
-    double peer = 2.0 * (double)size / time_job(&job), moved = (double)(size + count);
-    printf("%s[%d, %d]: input plus output bytes a second, and the ratio to a copy's %.0f GB/s\n",
-           mc_dtype_name(dtype), (int)rows, (int)cols, peer / 1e9);
+        bool transpose;
+    } casts[] = {{"tensorwise, two passes", 0, 0, false, MC_RULE_AMAX},
+                 {"given scale", 0, 0, true, MC_RULE_GIVEN}, /* the one that the row above found */
+                 {"columnwise, two passes", 0, 1, false, MC_RULE_AMAX},
+                 {"rowwise", 1, 0, true, MC_RULE_AMAX},
+                 {"1x128", 1, 128, true, MC_RULE_AMAX},
+                 {"128x128", 128, 128, true, MC_RULE_AMAX},
+                 {"128x1, transposed", 128, 1, true, MC_RULE_AMAX, true},
+                 {"MXFP8", 1, 32, true, MC_RULE_MX_FLOOR}};
+    int64_t moved = m->rows * m->cols * (int64_t)(mc_dtype_bytes(m->dtype) + 1);
+    mc_quantize_job job;
     for (size_t i = 0; i < COUNT_OF(casts); i++) {
-        bool given = casts[i].rule == MC_RULE_GIVEN; /* the scale that the row before it found */
-        mc_blocks blocks = mc_blocks_new(rows, cols, casts[i].rows, casts[i].cols);
-        job = (mc_job){MC_JOB_QUANTIZE, .quantize = {x.data, dtype, blocks, MC_E4M3, casts[i].rule,
-                                                     given ? scales.data : NULL, false, q.data,
-                                                     given ? NULL : scales.data}};
-        report_bandwidth(casts[i].name, &job, moved, peer);
+        job = cast_of(m, casts[i].rows, casts[i].cols);
+        job.rule = casts[i].rule;
+        job.transpose = casts[i].transpose;
+        if (job.rule == MC_RULE_GIVEN) {
+            job.given = job.scales;
+            job.scales = NULL;
+        }
+        double seconds = report_bandwidth(
+            m, casts[i].name, (mc_job){MC_JOB_QUANTIZE, .quantize = job}, moved, casts[i].one_pass);
+        if (table && job.rule == MC_RULE_AMAX && casts[i].one_pass)
+            fprintf(table, "cast %s %g %s %d %d %d %d %d\n", mc_dtype_name(m->dtype), seconds,
+                    mc_kernel_name(kernel_for(&(mc_job){MC_JOB_QUANTIZE, .quantize = job})),
+                    (int)m->rows, (int)m->cols, (int)job.blocks.block_rows,
+                    (int)job.blocks.block_cols, job.transpose);
     }
-    mc_operand mx = {q.data, MC_E4M3, job.quantize.blocks, MC_SCALE_INV, MC_E8M0, scales.data};
-    job = (mc_job){MC_JOB_DEQUANTIZE, .dequantize = {mx, y.data, dtype}};
-    report_bandwidth("from MXFP8", &job, moved, peer);
-    mc_bytes_unref(&x);
-    mc_bytes_unref(&y);
-    mc_bytes_unref(&q);
-    mc_bytes_unref(&scales);
+    mc_operand mx = {m->q.data, MC_E4M3, job.blocks, MC_SCALE_INV, MC_E8M0, m->scales.data};
+    report_bandwidth(m, "from MXFP8",
+                     (mc_job){MC_JOB_DEQUANTIZE, .dequantize = {mx, m->y.data, m->dtype}}, moved,
+                     true);
 }
 
-static void bench_linear(int64_t m, int64_t n, int64_t k) {
-    static const struct {
+/* The matrix's memory as up to 256 tensors, of four widths. */
+static void bench_many(const matrix *m) {
+    enum { MOST = 256 };
+    static mc_quantize_job casts[MOST];
+    int64_t each = m->cols * 128, count = m->rows / 128, bytes = (int64_t)mc_dtype_bytes(m->dtype);
+    for (int64_t i = 0; i < count; i++) {
+        int64_t cols = m->cols >> i % 4;
+        casts[i] = cast_of(m, 0, 0);
+        casts[i].blocks = mc_blocks_new(each / cols, cols, 128, 128);
+        casts[i].x = m->x.data + i * each * bytes;
+        casts[i].q += i * each;
+        casts[i].scales = m->scales.data + i * each / 32;
+    }
+    report_bandwidth(m, "128x128, as a list", (mc_job){MC_JOB_MANY, .many = {casts, (size_t)count}},
+                     count * each * (bytes + 1), true);
+}
+
+static void bench_copies(const matrix *m) {
+    int64_t r = m->rows, c = m->cols, bytes = (int64_t)mc_dtype_bytes(m->dtype);
+    const struct {
         const char *name;
-        mc_dtype x, weight;
-        int64_t x_rows, weight_rows, cols;
-    } kinds[] = {{"bfloat16", MC_BFLOAT16, MC_BFLOAT16},
-                 {"tensorwise", MC_E4M3, MC_E4M3},
-                 {"rowwise", MC_E4M3, MC_E4M3, 1, 1},
-                 {"1x128 by 128x128", MC_E4M3, MC_E4M3, 1, 128, 128},
-                 {"bfloat16 by rowwise", MC_BFLOAT16, MC_E4M3, 1, 1}};
-    printf("linear to bfloat16, M=%d N=%d K=%d, and the ratio to bfloat16 operands\n", (int)m,
-           (int)n, (int)k);
-    mc_bytes y = device_bytes(m * n * 2), scales = device_random(MC_FLOAT32, (m + n) * k / 128 + n);
-    double peer = 0;
-    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        mc_bytes x = device_random(kinds[i].x, m * k), w = device_random(kinds[i].weight, n * k);
-        mc_job job = {MC_JOB_LINEAR, .linear = {.y = y.data, .dtype = MC_BFLOAT16}};
-        job.linear.x = (mc_operand){x.data,
-                                    kinds[i].x,
-                                    mc_blocks_new(m, k, kinds[i].x_rows, kinds[i].cols),
-                                    kinds[i].x == MC_E4M3 ? MC_SCALE_INV : MC_UNSCALED,
-                                    MC_FLOAT32,
-                                    scales.data};
-        job.linear.weight = (mc_operand){w.data,
-                                         kinds[i].weight,
-                                         mc_blocks_new(n, k, kinds[i].weight_rows, kinds[i].cols),
-                                         kinds[i].weight == MC_E4M3 ? MC_SCALE_INV : MC_UNSCALED,
-                                         MC_FLOAT32,
-                                         scales.data};
-        double rate = 2e-12 * (double)(m * n * k) / time_job(&job);
-        peer = i ? peer : rate;
-        printf("  %-22s %-18s %8.1f TFLOP/s %6.2f\n", kinds[i].name, kernel_for(&job), rate,
-               rate / peer);
-        mc_bytes_unref(&x);
-        mc_bytes_unref(&w);
+        int64_t shape[3], from[3];
+    } copies[] = {{"slice ::2", {1, r / 2, c}, {0, 2 * c, 1}},
+                  {"slice :,:half", {1, r, c / 2}, {0, c, 1}},
+                  {"permute 1,0,2", {c / 128, r, 128}, {128, c, 1}},
+                  {"permute 1,0", {1, c, r}, {0, 1, c}}};
+    for (size_t i = 0; i < COUNT_OF(copies); i++) {
+        const int64_t *s = copies[i].shape, *from = copies[i].from;
+        mc_copy_job job = {3,        {s[0], s[1], s[2]},          m->x.data,
+                           m->dtype, {from[0], from[1], from[2]}, m->y.data,
+                           m->dtype, {s[1] * s[2], s[2], 1}};
+        report_bandwidth(m, copies[i].name, (mc_job){MC_JOB_COPY, .copy = job},
+                         2 * s[0] * s[1] * s[2] * bytes, true);
     }
-    mc_bytes_unref(&y);
-    mc_bytes_unref(&scales);
 }
 
-int main(int argc, char **argv) {
+static void bench_memory(mc_dtype dtype) {
+    matrix m = {dtype, 32768 / shrink, rig_on_shim ? 1024 : 8192};
+    int64_t count = m.rows * m.cols, size = count * (int64_t)mc_dtype_bytes(dtype);
+    m.x = device_random(dtype, count), m.y = device_bytes(size);
+    m.q = device_bytes(count), m.scales = device_bytes(count / 8);
+    mc_job copy = {MC_JOB_COPY, .copy = {1, {count}, m.x.data, dtype, {1}, m.y.data, dtype, {1}}};
+    m.peer = 2.0 * (double)size / time_job(rig_gpu, &copy);
+    printf("%s[%d, %d]: input plus output bytes a second, the ratio to a copy's %.0f GB/s, and to "
+           "the pointer kernel\n",
+           mc_dtype_name(dtype), (int)m.rows, (int)m.cols, m.peer / 1e9);
+    bench_casts(&m);
+    bench_many(&m);
+    bench_copies(&m);
+    mc_bytes_unref(&m.x);
+    mc_bytes_unref(&m.y);
+    mc_bytes_unref(&m.q);
+    mc_bytes_unref(&m.scales);
+}
+
+typedef struct {
+    const char *name;
+    mc_dtype x, weight;
+    int64_t x_rows, weight_rows, cols;
+    bool wgmma;
+} recipe;
+
+/* Gives TFLOP/s. */
+static double bench_linear(const int64_t *shape, const recipe *r, double peer) {
+    int64_t m = (shape[0] + shrink - 1) / shrink, n = shape[1] / shrink, k = shape[2] / shrink;
+    if (rig_on_shim)
+        n = k = 128;
+    mc_bytes y = device_bytes(m * n * 2), scales = device_random(MC_FLOAT32, (m + n) * k / 128 + n);
+    mc_bytes x = device_random(r->x, m * k), w = device_random(r->weight, n * k);
+    mc_job job = {MC_JOB_LINEAR, .linear = {.y = y.data, .dtype = MC_BFLOAT16, .wgmma = r->wgmma}};
+    job.linear.x = (mc_operand){x.data,
+                                r->x,
+                                mc_blocks_new(m, k, r->x_rows, r->cols),
+                                r->x == MC_E4M3 ? MC_SCALE_INV : MC_UNSCALED,
+                                MC_FLOAT32,
+                                scales.data};
+    job.linear.weight = (mc_operand){w.data,
+                                     r->weight,
+                                     mc_blocks_new(n, k, r->weight_rows, r->cols),
+                                     r->weight == MC_E4M3 ? MC_SCALE_INV : MC_UNSCALED,
+                                     MC_FLOAT32,
+                                     scales.data};
+    double seconds = time_job(rig_gpu, &job), rate = 2e-12 * (double)(m * n * k) / seconds;
+    const char *kernel = mc_kernel_name(kernel_for(&job));
+    printf("  %4d x %5d x %5d  %-12s %-14s %8.1f TFLOP/s %6.2f\n", (int)m, (int)n, (int)k, r->name,
+           kernel, rate, peer ? rate / peer : 1);
+    if (table && r->x == MC_E4M3)
+        fprintf(table, "linear %s %g %s %d %d %d\n", r->name, seconds, kernel, (int)m, (int)n,
+                (int)k);
+    mc_bytes_unref(&x);
+    mc_bytes_unref(&w);
+    mc_bytes_unref(&y);
+    mc_bytes_unref(&scales);
+    return rate;
+}
+
+/* The opt-in kernel comes last, so that a fault in it spoils nothing else. */
+static void bench_linears(void) {
     static const int64_t shapes[][3] = {{1, 7168, 16384},   {64, 7168, 16384},  {128, 7168, 16384},
                                         {4096, 32768, 512}, {4096, 7168, 2048}, {4096, 4096, 7168},
                                         {4096, 7168, 16384}};
+    static const recipe recipes[] = {{"blockwise", MC_E4M3, MC_E4M3, 1, 128, 128},
+                                     {"tensorwise", MC_E4M3, MC_E4M3},
+                                     {"rowwise", MC_E4M3, MC_E4M3, 1, 1},
+                                     {"bfloat16", MC_BFLOAT16, MC_BFLOAT16},
+                                     {"weight-only", MC_BFLOAT16, MC_E4M3, 1, 1}};
+    recipe own = recipes[0];
+    own.wgmma = true;
+    double peers[COUNT_OF(shapes)];
+    puts("linear to bfloat16, M x N x K, and the ratio to cuBLASLt's 1x128 by 128x128");
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        peers[i] = bench_linear(shapes[i], recipes, 0);
+        for (size_t r = 1; r < COUNT_OF(recipes); r++)
+            bench_linear(shapes[i], &recipes[r], peers[i]);
+    }
+    for (size_t i = 0; i < COUNT_OF(shapes); i++)
+        bench_linear(shapes[i], &own, peers[i]);
+}
+
+/* An upload, casts for about as long as that takes over PCIe, and a download. */
+static mc_mark *start_request(mc_bytes host, mc_bytes *result) {
+    mc_error err;
+    mc_mark *mark;
+    matrix m = {MC_BFLOAT16, (int64_t)host.size / 2 / 1024, 1024};
+    assert_ok(rig_gpu->upload(rig_gpu, host, &m.x, &err));
+    m.q = device_bytes(m.rows * m.cols), m.scales = device_bytes(m.rows * 32);
+    for (int i = 0; i < (rig_on_shim ? 1 : 100); i++)
+        assert_ok(rig_gpu->launch(
+            rig_gpu, &(mc_job){MC_JOB_QUANTIZE, .quantize = cast_of(&m, 1, 128)}, &err));
+    assert_ok(rig_gpu->download(rig_gpu, m.q, result, &err));
+    mc_bytes_unref(&m.x);
+    mc_bytes_unref(&m.q);
+    mc_bytes_unref(&m.scales);
+    assert_ok(rig_gpu->mark(rig_gpu, &mark, &err));
+    return mark;
+}
+
+static double time_requests(mc_bytes host, int in_flight) {
+    enum { REQUESTS = 48 };
+    mc_mark *marks[REQUESTS];
+    mc_bytes results[REQUESTS];
+    mc_error err;
+    double start = now();
+    for (int next = 0, done = 0; done < REQUESTS; done++) {
+        for (; next < REQUESTS && next < done + in_flight; next++)
+            marks[next] = start_request(host, &results[next]);
+        assert_ok(rig_gpu->wait(rig_gpu, marks[done], &err));
+        mc_bytes_unref(&results[done]);
+    }
+    return (now() - start) / REQUESTS;
+}
+
+static void bench_overlap(void) {
+    mc_bytes device = device_random(MC_BFLOAT16, (16 << 20) / shrink);
+    mc_bytes host = rig_fetch(rig_gpu, mc_bytes_part(device, 0, (size_t)((32 << 20) / shrink)));
+    time_requests(host, 3); /* fills the pools */
+    double serial = time_requests(host, 1), overlapped = time_requests(host, 3);
+    printf("requests of %zu KiB: %.2f ms one at a time, %.2f ms with three in flight, ratio %.2f\n",
+           host.size >> 10, serial * 1e3, overlapped * 1e3, serial / overlapped);
+    mc_bytes_unref(&host);
+    mc_bytes_unref(&device);
+}
+
+int main(int argc, char **argv) {
+    mc_error err;
     setvbuf(stdout, NULL, _IOLBF, 0);
     setenv("CMOCKA_TEST_ABORT", "1", 1); /* outside a test, a failure is otherwise silent */
     rig_open(argc, argv);
+    if (argc > 2) {
+        require((table = fopen(argv[2], "w")), "cannot write %s", argv[2]);
+        setvbuf(table, NULL, _IOLBF, 0);
+    }
+    setenv("MESHCAST_GPU", "pointers", 1);
+    assert_ok(rig_cuda->open(0, &pointers, &err));
     shrink = rig_on_shim ? 128 : 1;
-    bench_casts(MC_FLOAT32);
-    bench_casts(MC_BFLOAT16);
-    for (size_t i = 0; i < COUNT_OF(shapes); i++)
-        bench_linear((shapes[i][0] + shrink - 1) / shrink, shapes[i][1] / shrink,
-                     shapes[i][2] / shrink);
+    bench_memory(MC_FLOAT32);
+    bench_memory(MC_BFLOAT16);
+    bench_overlap();
+    bench_linears();
+    pointers->destroy(pointers);
     rig_close();
     return 0;
 }

@@ -5,7 +5,7 @@
 #include <dlfcn.h>
 #include <math.h>
 
-enum { GUARD = 256, GUARD_BYTE = 0xA5, MOST_BUFFERS = 8 };
+enum { GUARD = 256, GUARD_BYTE = 0xA5, MOST_BUFFERS = 64 };
 
 typedef struct {
     mc_bytes host, device; /* guards included */
@@ -73,11 +73,6 @@ void rig_close(void) {
     reference->destroy(reference);
 }
 
-int32_t rig_sm(void) {
-    const char *name = strstr(rig_gpu->kernels, "sm_");
-    return name ? (int32_t)strtol(name + 3, NULL, 10) : 0;
-}
-
 mc_bytes rig_fetch(mc_backend *gpu, mc_bytes device) {
     mc_error err;
     mc_bytes host;
@@ -133,20 +128,29 @@ double *rig_tolerance(const void *start) {
     return found->tolerance = calloc((size_t)found->count, sizeof(double));
 }
 
-/* The job, with each word that points at a buffer pointing at its copy on the device. */
+/* Makes each word that points at a buffer point at its copy on the device. */
+static void redirect(void *job, size_t size) {
+    for (uint8_t *at = job; at < (uint8_t *)job + size; at += sizeof(void *)) {
+        uint8_t *word;
+        memcpy(&word, at, sizeof word);
+        const buffer *found = find(word);
+        if (found)
+            word = found->device.data + (found->start - found->host.data);
+        memcpy(at, &word, sizeof word);
+    }
+}
+
 static mc_job move_to_device(const mc_job *job) {
+    static mc_quantize_job casts[MOST_BUFFERS];
     mc_error err;
     for (int i = 0; i < used; i++)
         assert_ok(rig_gpu->upload(rig_gpu, buffers[i].host, &buffers[i].device, &err));
-    void *words[sizeof *job / sizeof(void *)];
-    memcpy(words, job, sizeof *job);
-    for (size_t i = 0; i < COUNT_OF(words); i++) {
-        const buffer *found = find(words[i]);
-        if (found)
-            words[i] = found->device.data + (found->start - found->host.data);
+    mc_job moved = *job;
+    redirect(&moved, sizeof moved);
+    if (job->kind == MC_JOB_MANY) {
+        moved.many.casts = memcpy(casts, job->many.casts, job->many.count * sizeof *casts);
+        redirect(casts, job->many.count * sizeof *casts);
     }
-    mc_job moved;
-    memcpy(&moved, words, sizeof moved);
     return moved;
 }
 
@@ -184,12 +188,12 @@ static bool agrees(const buffer *of, char *why, size_t size) {
     return same;
 }
 
-void rig_compare(mc_job job) {
+mc_kernel rig_compare(mc_job job) {
     mc_error err;
     mc_job moved = move_to_device(&job);
-    mc_kernel kernel = mc_kernel_explain(&moved, &(mc_card){.sm = rig_sm()}).kernel;
-    reached |= MC_KERNEL_BIT(kernel);
     assert_ok(rig_gpu->launch(rig_gpu, &moved, &err));
+    mc_kernel kernel = mc_kernel_explain(&moved, rig_gpu->card).kernel;
+    reached |= MC_KERNEL_BIT(kernel);
     assert_ok(reference->launch(reference, &job, &err));
     char why[160];
     int i = 0;
@@ -198,6 +202,7 @@ void rig_compare(mc_job job) {
     bool all = i == used;
     release_buffers();
     require(all, "%s, buffer %d: %s", mc_kernel_name(kernel), i, why);
+    return kernel;
 }
 
 void rig_require_kernels(mc_kernel first, mc_kernel last) {

@@ -31,13 +31,13 @@ void *rig_random(mc_dtype dtype, int64_t count, int skew, bool special);
 /* Lets each element of an output buffer differ by so much, besides its last place. */
 double *rig_tolerance(const void *start);
 
-/* Runs a job whose pointers are all such buffers, compares every buffer, and frees them. */
-void rig_compare(mc_job job);
+/* Runs a job whose pointers are all such buffers, compares every buffer, and frees them. Gives
+ * the kernel that was chosen. */
+mc_kernel rig_compare(mc_job job);
 
-/* Fails unless the jobs so far reached each of these kernels, going by the card's name. */
+/* Fails unless the jobs so far reached each of these kernels. */
 void rig_require_kernels(mc_kernel first, mc_kernel last);
 
-int32_t rig_sm(void);
 float rig_get(const void *data, mc_dtype dtype, int64_t i);
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))

@@ -1,8 +1,6 @@
 /* Every kind of job on a CUDA module, against the portable CPU kernels.
  * Usage: test_cuda_jobs MODULE [PATTERN] */
-#include "tests/cuda/rig.h"
-
-#include <math.h>
+#include "tests/cuda/cases.h"
 
 /* Rows, columns, and a block's. */
 static const int64_t shapes[][4] = {
@@ -16,20 +14,9 @@ static mc_blocks blocks_of(size_t shape) {
     return mc_blocks_new(s[0], s[1], s[2], s[3]);
 }
 
-static int64_t count_blocks(mc_blocks blocks) {
-    return blocks.grid_rows * blocks.grid_cols;
-}
-
 /* A GPU has time for many more jobs than the shim. */
 static size_t rounds(size_t on_shim) {
     return rig_on_shim ? on_shim : 8 * on_shim;
-}
-
-static void *random_scales(int64_t count, bool special) {
-    float *scales = rig_random(MC_FLOAT32, count, ONE_IN(4), special);
-    for (int64_t i = 0; i < count; i++)
-        scales[i] = fabsf(scales[i]) + (special ? 0 : 0.25F);
-    return scales;
 }
 
 static void no_kernel_failed_its_check(void **state) {
@@ -52,18 +39,8 @@ static void amax(void **state) {
 }
 
 static void quantize_one(mc_blocks blocks, mc_dtype dtype, mc_scale_rule rule) {
-    int64_t count = blocks.rows * blocks.cols;
-    mc_quantize_job job = {rig_random(dtype, count, ONE_IN(8), ONE_IN(2)), dtype, blocks,
-                           PICK(float8_dtypes), rule};
-    bool mx = rule >= MC_RULE_MX_FLOOR;
-    job.q = rig_buffer(job.format, count, 0);
-    if (rule == MC_RULE_GIVEN || (!mx && ONE_IN(4)))
-        job.given = random_scales(count_blocks(blocks), ONE_IN(2));
-    if (rule != MC_RULE_GIVEN)
-        job.scales = rig_buffer(mx ? MC_E8M0 : MC_FLOAT32, count_blocks(blocks), 0);
-    if (job.given && count_blocks(blocks) == 1)
-        job.seen_amax = rig_buffer(MC_FLOAT32, 1, 0);
-    job.inverse = job.scales && !mx && ONE_IN(2);
+    mc_quantize_job job = random_cast(blocks, dtype, rule, ONE_IN(8), ONE_IN(4));
+    job.transpose = ONE_IN(8);
     rig_compare((mc_job){MC_JOB_QUANTIZE, .quantize = job});
 }
 
@@ -75,6 +52,15 @@ static void quantize(void **state) {
         quantize_one(mc_blocks_new(11, 96, 1, 32), wide_dtypes[i % 3],
                      i % 2 ? MC_RULE_MX_FLOOR : MC_RULE_MX_RCEIL);
     rig_require_kernels(MC_KERNEL_CAST_WARP, MC_KERNEL_CAST_PLAIN);
+}
+
+static void many(void **state) {
+    (void)state;
+    mc_quantize_job casts[6];
+    for (size_t i = 0; i < COUNT_OF(casts); i++)
+        casts[i] = random_cast(blocks_of(i), PICK(wide_dtypes), MC_RULE_AMAX, 0, false);
+    rig_compare((mc_job){MC_JOB_MANY, .many = {casts, COUNT_OF(casts)}});
+    rig_require_kernels(MC_KERNEL_CAST_EACH, MC_KERNEL_CAST_EACH);
 }
 
 static void every_half_is_cast(void **state) {
@@ -90,18 +76,6 @@ static void every_half_is_cast(void **state) {
                                                            format, MC_RULE_GIVEN, scale,
                                                            .q = rig_buffer(format, 65536, 0)}});
     }
-}
-
-static mc_operand random_operand(mc_dtype dtype, mc_blocks blocks, bool mx, bool special) {
-    mc_operand made = {rig_random(dtype, blocks.rows * blocks.cols, ONE_IN(8), special), dtype,
-                       blocks};
-    if (!mc_dtype_is_float8(dtype) || (!mx && ONE_IN(8)))
-        return made;
-    made.scaling = mx || ONE_IN(2) ? MC_SCALE_INV : MC_SCALE;
-    made.scale_dtype = mx ? MC_E8M0 : MC_FLOAT32;
-    made.scales = mx ? rig_random(MC_E8M0, count_blocks(blocks), 0, special)
-                     : random_scales(count_blocks(blocks), special);
-    return made;
 }
 
 static void dequantize(void **state) {
@@ -158,7 +132,8 @@ static void copy(void **state) {
         job.to = rig_buffer(job.to_dtype, to, ONE_IN(8));
         rig_compare((mc_job){MC_JOB_COPY, .copy = job});
     }
-    rig_require_kernels(MC_KERNEL_COPY_DENSE, MC_KERNEL_COPY_PLAIN);
+    rig_require_kernels(MC_KERNEL_COPY_DENSE, MC_KERNEL_COPY_DENSE);
+    rig_require_kernels(MC_KERNEL_COPY_VECTOR, MC_KERNEL_COPY_PLAIN);
 }
 
 static void map(void **state) {
@@ -181,34 +156,6 @@ static void map(void **state) {
         rig_compare((mc_job){MC_JOB_MAP, .map = job});
     }
     rig_require_kernels(MC_KERNEL_MAP_VECTOR, MC_KERNEL_MAP_PLAIN);
-}
-
-static double *magnitudes(const mc_operand *of) {
-    const mc_blocks *b = &of->blocks;
-    double *values = calloc((size_t)(b->rows * b->cols), sizeof *values);
-    require(values, "no memory");
-    for (int64_t i = 0; i < b->rows * b->cols; i++) {
-        int64_t block = i / b->cols / b->block_rows * b->grid_cols + i % b->cols / b->block_cols;
-        double scale = of->scaling ? rig_get(of->scales, of->scale_dtype, block) : 1;
-        values[i] =
-            fabsf(rig_get(of->data, of->dtype, i)) * (of->scaling == MC_SCALE ? 1 / scale : scale);
-    }
-    return values;
-}
-
-/* Each side may be (K + 4) / 2^24 of sum |x w| off, and real FP8 tensor cores 2^-9 of it. */
-static void bound_error(const mc_linear_job *job) {
-    int64_t n = job->weight.blocks.rows, k = job->x.blocks.cols;
-    bool cores =
-        !rig_on_shim && mc_dtype_is_float8(job->x.dtype) && mc_dtype_is_float8(job->weight.dtype);
-    double share = (double)(k + 4) * 0x1p-23 + (cores ? 0x1p-9 : 0);
-    double *x = magnitudes(&job->x), *weight = magnitudes(&job->weight);
-    double *tolerance = rig_tolerance(job->y);
-    for (int64_t i = 0; i < job->x.blocks.rows * n; i++)
-        for (int64_t j = 0; j < k; j++)
-            tolerance[i] += share * x[i / n * k + j] * weight[i % n * k + j];
-    free(x);
-    free(weight);
 }
 
 static void linear(void **state) {
@@ -241,11 +188,11 @@ static void linear(void **state) {
         job.weight = random_operand(kinds[k].weight, weight, kinds[k].cols == 32, false);
         job.bias = ONE_IN(3) ? rig_random(MC_FLOAT32, size[1], ONE_IN(2), false) : NULL;
         job.y = rig_buffer(job.dtype, size[0] * size[1], 0);
-        bound_error(&job);
+        bound_error(&job, !rig_on_shim);
         rig_compare((mc_job){MC_JOB_LINEAR, .linear = job});
     }
     rig_require_kernels(MC_KERNEL_LINEAR_THIN, MC_KERNEL_LINEAR_PLAIN);
-    int32_t sm = rig_sm();
+    int32_t sm = rig_gpu->card->sm;
     rig_require_kernels(MC_KERNEL_LT_WIDE, sm < 89    ? MC_KERNEL_LT_WIDE
                                            : sm == 90 ? MC_KERNEL_LT_ROWWISE
                                                       : MC_KERNEL_LT_TENSORWISE);
@@ -260,11 +207,13 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(no_kernel_failed_its_check),
                                        cmocka_unit_test(amax),
                                        cmocka_unit_test(quantize),
+                                       cmocka_unit_test(many),
                                        cmocka_unit_test(every_half_is_cast),
                                        cmocka_unit_test(dequantize),
                                        cmocka_unit_test(copy),
                                        cmocka_unit_test(map),
                                        cmocka_unit_test(linear)};
+    setenv("MESHCAST_GPU", "pointers", 0); /* test_hopper.c has the rest */
     rig_open(argc, argv);
     if (argc > 2)
         cmocka_set_test_filter(argv[2]);

@@ -1,6 +1,7 @@
 /* Transfers, buffer lifetimes and failures of a CUDA module. Usage: test_cuda_memory MODULE */
 #include "tests/cuda/rig.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 
 static mc_bytes random_bytes(size_t size) {
@@ -51,24 +52,62 @@ static void *finish_request(void *context) {
     return NULL;
 }
 
-/* As a worker does it: buffers are dropped at once, and another thread waits. */
+/* As a worker does it: an upload, a kernel and a download, with buffers dropped at once. */
+static void start_request(request *r) {
+    enum { BYTES = 100000 };
+    mc_error err;
+    mc_bytes x, y;
+    r->sent = random_bytes(BYTES);
+    assert_ok(rig_gpu->upload(rig_gpu, r->sent, &x, &err));
+    assert_ok(rig_gpu->alloc(rig_gpu, BYTES, &y, &err));
+    mc_job job = byte_copy(x.data, y.data, BYTES, 1);
+    assert_ok(rig_gpu->launch(rig_gpu, &job, &err));
+    assert_ok(rig_gpu->download(rig_gpu, y, &r->got, &err));
+    mc_bytes_unref(&x);
+    mc_bytes_unref(&y);
+    assert_ok(rig_gpu->mark(rig_gpu, &r->mark, &err));
+}
+
+/* With three requests queued, the shim is allowed only so many uploads, kernels and downloads. It
+ * can use them all only if none waits for another request's. */
+static void no_stage_waits_for_another_request(void **state) {
+    static const struct {
+        int allowed[3], left[3];
+    } cases[] = {{{3, 0, 0}},
+                 {{1, 1, 0}},
+                 {{3, 3, 0}},
+                 {{1, 1, 1}},
+                 {{3, 2, 1}},
+                 {{3, 2, 2}},
+                 {{0, 3, 3}, {0, 3, 3}},
+                 {{3, 1, 3}, {0, 0, 2}}};
+    void (*run_only)(int *) = (void (*)(int *))dlsym(*state, "shim_run_only");
+    if (!run_only) {
+        skip();
+        return;
+    }
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        request requests[3];
+        for (int r = 0; r < 3; r++)
+            start_request(&requests[r]);
+        int counts[3];
+        run_only(memcpy(counts, cases[i].allowed, sizeof counts));
+        for (int r = 0; r < 3; r++) {
+            finish_request(&requests[r]);
+            assert_true(requests[r].right);
+        }
+        assert_memory_equal(counts, cases[i].left, sizeof counts);
+    }
+}
+
+/* Other threads wait. */
 static void requests_overlap(void **state) {
     (void)state;
-    enum { REQUESTS = 40, BYTES = 100000 };
+    enum { REQUESTS = 40 };
     request requests[REQUESTS];
     pthread_t threads[REQUESTS];
-    mc_error err;
     for (int i = 0; i < REQUESTS; i++) {
-        mc_bytes x, y;
-        requests[i].sent = random_bytes(BYTES);
-        assert_ok(rig_gpu->upload(rig_gpu, requests[i].sent, &x, &err));
-        assert_ok(rig_gpu->alloc(rig_gpu, BYTES, &y, &err));
-        mc_job job = byte_copy(x.data, y.data, BYTES, 1);
-        assert_ok(rig_gpu->launch(rig_gpu, &job, &err));
-        assert_ok(rig_gpu->download(rig_gpu, y, &requests[i].got, &err));
-        mc_bytes_unref(&x);
-        mc_bytes_unref(&y);
-        assert_ok(rig_gpu->mark(rig_gpu, &requests[i].mark, &err));
+        start_request(&requests[i]);
         assert_int_equal(pthread_create(&threads[i], NULL, finish_request, &requests[i]), 0);
     }
     for (int i = 0; i < REQUESTS; i++)
@@ -159,7 +198,7 @@ static void a_wrong_kernel_gives_way(void **state) {
     mc_backend *sound = rig_gpu;
     setenv("MESHCAST_SHIM_FAULT", "convert", 1);
     assert_ok(rig_cuda->open(0, &rig_gpu, &err));
-    assert_non_null(strstr(rig_gpu->kernels, "3 kernels failed"));
+    assert_non_null(strstr(rig_gpu->kernels, "5 kernels failed"));
     rig_compare(
         (mc_job){MC_JOB_QUANTIZE, .quantize = {rig_random(MC_FLOAT32, 256, 0, false), MC_FLOAT32,
                                                mc_blocks_new(2, 128, 1, 0), MC_E4M3, MC_RULE_AMAX,
@@ -184,15 +223,17 @@ static void a_sticky_error_breaks_the_back_end(void **state) {
 }
 
 int main(int argc, char **argv) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(transfers_of_any_size_come_back),
-                                       cmocka_unit_test(requests_overlap),
-                                       cmocka_unit_test(out_of_memory_passes),
-                                       cmocka_unit_test(buffers_outlive_their_back_end),
-                                       cmocka_unit_test(another_nccl_host_is_another_gpu),
-                                       cmocka_unit_test(offsets_pass_32_bits),
-                                       cmocka_unit_test(a_wrong_kernel_gives_way),
-                                       cmocka_unit_test(a_sticky_error_breaks_the_back_end)};
     rig_open(argc, argv);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(transfers_of_any_size_come_back),
+        cmocka_unit_test(requests_overlap),
+        cmocka_unit_test_prestate(no_stage_waits_for_another_request, dlopen(argv[1], RTLD_NOW)),
+        cmocka_unit_test(out_of_memory_passes),
+        cmocka_unit_test(buffers_outlive_their_back_end),
+        cmocka_unit_test(another_nccl_host_is_another_gpu),
+        cmocka_unit_test(offsets_pass_32_bits),
+        cmocka_unit_test(a_wrong_kernel_gives_way),
+        cmocka_unit_test(a_sticky_error_breaks_the_back_end)};
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     rig_close();
     return failed;

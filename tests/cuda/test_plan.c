@@ -24,7 +24,7 @@ static mc_job linear(mc_dtype dtype, int64_t x_rows, int64_t weight_rows, int64_
 
 static void casts_take_one_pass_where_they_can(void **state) {
     (void)state;
-    mc_card card = {90, 132};
+    mc_card card = {89, 128};
     expect(cast(4096, 1, 128), card, "cast_warp", "one pass");
     expect(cast(4096, 128, 128), card, "cast_cta", "do not lie end to end");
     expect(cast(16384, 1, 0), card, "cast_cta", "one pass");
@@ -34,16 +34,42 @@ static void casts_take_one_pass_where_they_can(void **state) {
     expect(cast(4096, 1, 128), card, "cast_plain", "turned off");
 }
 
+static void hopper_casts_by_tiles(void **state) {
+    (void)state;
+    mc_card card = {90, 132};
+    expect(cast(4096, 1, 128), card, "cast_tma", "one pass");
+    expect(cast(4096, 128, 128), card, "cast_tma", "one pass");
+    expect(cast(4096, 0, 1), card, "cast_tma", "TMA");
+    expect(cast(4096, 1, 0), card, "cast_cta", "one long run");
+    expect(cast(4096, 48, 128), card, "cast_cta", "do not line up");
+    expect(cast(4096, 1, 8), card, "cast_warp", "neither 16 columns wide");
+    expect(cast(4104, 128, 128), card, "cast_cta", "not a multiple of 16 bytes");
+    mc_job turned = cast(4096, 1, 128);
+    turned.quantize.transpose = true;
+    expect(turned, card, "cast_plain", "not cast_warp, as the output is transposed");
+}
+
+static void wgmma_is_opt_in(void **state) {
+    (void)state;
+    mc_job job = linear(MC_E4M3, 1, 128, 128);
+    job.linear.x.blocks = mc_blocks_new(33, 608, 1, 128);
+    job.linear.weight.blocks = mc_blocks_new(256, 608, 128, 128);
+    expect(job, (mc_card){90, 132}, "lt_blockwise", "matmul: wgmma");
+    job.linear.wgmma = true;
+    expect(job, (mc_card){90, 132}, "linear_wgmma", "every 128 of K");
+    expect(job, (mc_card){100, 148}, "linear_plain", "not linear_wgmma, as it is for sm_90 only");
+}
+
 static void linear_depends_on_the_card(void **state) {
     (void)state;
     expect(linear(MC_E4M3, 0, 0, 0), (mc_card){89}, "lt_tensorwise", "FP8");
     expect(linear(MC_E4M3, 0, 0, 0), (mc_card){80}, "linear_plain", "needs sm_89");
-    expect(linear(MC_E5M2, 0, 0, 0), (mc_card){90}, "linear_plain", "both operands are e5m2");
-    expect(linear(MC_E4M3, 1, 0, 0), (mc_card){90}, "lt_rowwise", "several scales");
+    expect(linear(MC_E5M2, 0, 0, 0), (mc_card){90, 132}, "linear_plain", "both operands are e5m2");
+    expect(linear(MC_E4M3, 1, 0, 0), (mc_card){90, 132}, "lt_rowwise", "several scales");
     expect(linear(MC_E4M3, 1, 1, 0), (mc_card){120}, "lt_scale_after", "sm_90 only");
-    expect(linear(MC_E4M3, 1, 128, 128), (mc_card){90}, "lt_blockwise", "128 of K");
+    expect(linear(MC_E4M3, 1, 128, 128), (mc_card){90, 132}, "lt_blockwise", "128 of K");
     expect(linear(MC_E4M3, 1, 1, 32), (mc_card){100}, "lt_mx", "MXFP8");
-    expect(linear(MC_E4M3, 1, 1, 32), (mc_card){90}, "linear_plain", "needs sm_100");
+    expect(linear(MC_E4M3, 1, 1, 32), (mc_card){90, 132}, "linear_plain", "needs sm_100");
 }
 
 static void block_scales_are_padded_and_ordered(void **state) {
@@ -67,6 +93,8 @@ static void mx_scales_lie_in_tiles(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(casts_take_one_pass_where_they_can),
+                                       cmocka_unit_test(hopper_casts_by_tiles),
+                                       cmocka_unit_test(wgmma_is_opt_in),
                                        cmocka_unit_test(linear_depends_on_the_card),
                                        cmocka_unit_test(block_scales_are_padded_and_ordered),
                                        cmocka_unit_test(mx_scales_lie_in_tiles)};

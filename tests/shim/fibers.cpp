@@ -18,7 +18,7 @@ __sanitizer_finish_switch_fiber(void *save, const void **bottom, size_t *size);
 }
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
-bool shim::bad_conversions;
+shim::kernel_fault shim::planted;
 
 namespace {
 
@@ -104,18 +104,34 @@ bool run_round(const unsigned *order) {
     return ran;
 }
 
-void run_block() {
+shim::kernel_fault wanted_fault() {
+    static const char *const names[] = {"convert",     "swizzle",   "phase",      "more_bytes",
+                                        "fewer_bytes", "fence",     "store_wait", "map_fence",
+                                        "wgmma_fence", "wgmma_wait"};
+    for (size_t i = 0; i < std::size(names); i++)
+        if (shim::fault(names[i]))
+            return (shim::kernel_fault)(shim::BAD_CONVERSIONS + i);
+    return shim::NONE;
+}
+
+bool all_done() {
+    return std::all_of(fibers, fibers + blockDim.x, [](const fiber &each) { return each.done; });
+}
+
+void run_block(size_t shared_bytes) {
     static std::minstd_rand random;
     unsigned order[MOST_THREADS];
     for (unsigned i = 0; i < blockDim.x; i++) {
         order[i] = i;
         fibers[i].done = false;
     }
-    do
+    shim::begin_block(shared_bytes);
+    while (!all_done()) {
         std::shuffle(order, order + blockDim.x, random);
-    while (run_round(order));
-    if (!std::all_of(fibers, fibers + blockDim.x, [](const fiber &each) { return each.done; }))
-        shim::die("deadlock: some threads wait for others that never come");
+        if (!run_round(order) && !shim::land_a_load())
+            shim::die("deadlock: some threads wait for what never comes");
+    }
+    shim::end_block();
 }
 
 void meet(barrier &at, unsigned expected) {
@@ -148,17 +164,16 @@ const uint32_t *shim::exchange(uint32_t word) {
 }
 
 cudaError_t shim::launch(cudaStream_t stream, unsigned blocks, unsigned threads,
-                         const std::function<void()> &kernel) {
+                         size_t shared_bytes, const std::function<void()> &kernel) {
     if (blocks == 0 || threads == 0 || threads > MOST_THREADS)
         return cudaErrorInvalidValue;
-    bool convert = fault("convert");
-    return enqueue(stream, [=] {
+    kernel_fault wanted = wanted_fault();
+    return enqueue_on(KERNELS, stream, [=] {
         running = &kernel;
-        bad_conversions = convert;
+        planted = wanted;
         gridDim.x = blocks;
         blockDim.x = threads;
         for (blockIdx.x = blocks; blockIdx.x-- > 0;)
-            run_block();
-        return true;
+            run_block(shared_bytes);
     });
 }

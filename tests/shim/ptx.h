@@ -6,7 +6,7 @@
 #include "tests/shim/device.h"
 
 static inline uint32_t ptx_to_float8x2(float first, float second, mc_dtype format) {
-    if (shim::bad_conversions)
+    if (shim::planted == shim::BAD_CONVERSIONS)
         std::swap(first, second);
     return mc_float8_encode(first, format) | (uint32_t)mc_float8_encode(second, format) << 8;
 }

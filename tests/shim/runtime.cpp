@@ -11,6 +11,7 @@
 #include <memory>
 #include <mutex>
 #include <random>
+#include <set>
 #include <unistd.h>
 
 namespace {
@@ -33,6 +34,8 @@ constexpr int POISON = 0xDD;
 std::mutex lock;
 std::atomic<size_t> used_bytes;
 std::atomic<cudaError_t> sticky;
+std::set<std::shared_ptr<line>> lines;
+int *allowance; /* for each engine, during shim_run_only */
 thread_local int current_device = -1;
 
 int setting(const char *name, int otherwise) {
@@ -106,6 +109,27 @@ cudaError_t shim::enqueue(cudaStream_t stream, std::function<bool()> step) {
     return sticky;
 }
 
+cudaError_t shim::enqueue_on(engine which, cudaStream_t stream, const std::function<void()> &work) {
+    return enqueue(stream, [=] {
+        if (allowance && allowance[which] == 0)
+            return false;
+        if (allowance)
+            allowance[which]--;
+        work();
+        return true;
+    });
+}
+
+/* For tests of overlap: runs every stream as far as it can go with at most so many uploads, kernels
+ * and downloads, and leaves in `counts` what was not used. */
+extern "C" __attribute__((visibility("default"))) void shim_run_only(int counts[shim::ENGINES]) {
+    std::lock_guard<std::mutex> held(lock);
+    allowance = counts;
+    for (const auto &each : lines)
+        reach(end_of(each));
+    allowance = nullptr;
+}
+
 void shim::flush(cudaStream_t stream) {
     std::lock_guard<std::mutex> held(lock);
     reach(end_of(stream->work));
@@ -124,7 +148,8 @@ cudaError_t cudaGetDeviceCount(int *count) {
 
 /* With one multiprocessor, small tensors already send kernels round their loops. */
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *card, int device) {
-    *card = {"host shim", {{(char)device}}, DEVICE_BYTES, shim::sm() / 10, shim::sm() % 10, 1};
+    *card = {"host shim",     {{(char)device}}, DEVICE_BYTES,
+             shim::sm() / 10, shim::sm() % 10,  setting("MESHCAST_SHIM_MULTIPROCESSORS", 1)};
     return device < setting("MESHCAST_SHIM_DEVICES", 1) ? cudaSuccess : cudaErrorInvalidValue;
 }
 
@@ -135,11 +160,15 @@ cudaError_t cudaSetDevice(int device) {
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned) {
     *stream = new shim_stream{std::make_shared<line>(), current_device};
+    std::lock_guard<std::mutex> held(lock);
+    lines.insert((*stream)->work);
     return cudaSuccess;
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
     shim::flush(stream);
+    std::lock_guard<std::mutex> held(lock);
+    lines.erase(stream->work);
     delete stream;
     return cudaSuccess;
 }
@@ -235,8 +264,12 @@ cudaError_t cudaFreeHost(void *data) {
     return cudaSuccess;
 }
 
-cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, int, cudaStream_t stream) {
-    return shim::enqueue(stream, [=] { return memcpy(to, from, size) != nullptr; });
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, int kind,
+                            cudaStream_t stream) {
+    shim::engine engine = kind == cudaMemcpyHostToDevice   ? shim::UPLOADS
+                          : kind == cudaMemcpyDeviceToHost ? shim::DOWNLOADS
+                                                           : shim::KERNELS;
+    return shim::enqueue_on(engine, stream, [=] { memcpy(to, from, size); });
 }
 
 cudaError_t cudaMemsetAsync(void *to, int byte, size_t size, cudaStream_t stream) {

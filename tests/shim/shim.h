@@ -16,6 +16,10 @@ namespace shim {
 /* Queues a step, which runs only when something waits for it, and again until it gives true. */
 cudaError_t enqueue(cudaStream_t stream, std::function<bool()> step);
 
+/* The same for the work of one of a GPU's three engines, which shim_run_only can hold back. */
+enum engine { UPLOADS, KERNELS, DOWNLOADS, ENGINES };
+cudaError_t enqueue_on(engine which, cudaStream_t stream, const std::function<void()> &work);
+
 /* Runs what the stream holds, as far as it can go. */
 void flush(cudaStream_t stream);
 
@@ -29,7 +33,7 @@ bool fault(const char *name);
 /* ---- fibers.cpp ---- */
 
 /* Queues a kernel. Its blocks run one at a time, last first, and their threads in random order. */
-cudaError_t launch(cudaStream_t stream, unsigned blocks, unsigned threads,
+cudaError_t launch(cudaStream_t stream, unsigned blocks, unsigned threads, size_t shared_bytes,
                    const std::function<void()> &kernel);
 
 /* In a kernel: lets other threads run until `ready`. It is a deadlock if none can. */
@@ -40,8 +44,29 @@ void sync_block();
 /* In a kernel: every lane gives a word, and gets those of all 32. */
 const uint32_t *exchange(uint32_t word);
 
-/* Set for a launch under the fault `convert`. */
-extern bool bad_conversions;
+/* The fault that MESHCAST_SHIM_FAULT planted in the running kernel. */
+enum kernel_fault {
+    NONE,
+    BAD_CONVERSIONS,
+    WRONG_SWIZZLE,
+    WRONG_PHASE,
+    MORE_BYTES,
+    FEWER_BYTES,
+    NO_FENCE,
+    EARLY_REUSE,
+    NO_MAP_FENCE,
+    NO_WGMMA_FENCE,
+    NO_WGMMA_WAIT
+};
+extern kernel_fault planted;
+
+/* ---- tma.cpp ---- */
+
+void begin_block(size_t shared_bytes);
+void end_block();
+
+/* Completes one of the block's TMA loads. False if none is in flight. */
+bool land_a_load();
 
 } // namespace shim
 

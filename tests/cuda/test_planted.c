@@ -1,0 +1,157 @@
+/* The shim must catch the mistakes that a kernel could make. Each is planted in a child process,
+ * which has to die of it with the right message. Usage: test_cuda_planted SHIM */
+#include "tests/cuda/cases.h"
+
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static mc_quantize_job five_tiles(void) {
+    return random_cast(mc_blocks_new(640, 128, 1, 128), MC_FLOAT32, MC_RULE_AMAX, 0, false);
+}
+
+static void cast(void) {
+    assert_int_equal(rig_compare((mc_job){MC_JOB_QUANTIZE, .quantize = five_tiles()}),
+                     MC_KERNEL_CAST_TMA);
+}
+
+static void cast_many(void) {
+    mc_quantize_job only = five_tiles();
+    assert_int_equal(rig_compare((mc_job){MC_JOB_MANY, .many = {&only, 1}}),
+                     MC_KERNEL_CAST_MANY_TMA);
+}
+
+static void transpose(void) {
+    mc_copy_job job = {2,          {256, 256}, rig_random(MC_FLOAT32, 65536, 0, false),
+                       MC_FLOAT32, {1, 256},   rig_buffer(MC_FLOAT32, 65536, 0),
+                       MC_FLOAT32, {256, 1}};
+    assert_int_equal(rig_compare((mc_job){MC_JOB_COPY, .copy = job}), MC_KERNEL_TRANSPOSE_TMA);
+}
+
+static mc_job product(void) {
+    float *scales = random_scales(32, false);
+    void *data = rig_random(MC_E4M3, 128 * 256, 0, false);
+    mc_linear_job job = {
+        {data, MC_E4M3, mc_blocks_new(16, 256, 1, 128), MC_SCALE, MC_FLOAT32, scales},
+        {data, MC_E4M3, mc_blocks_new(128, 256, 128, 128), MC_SCALE, MC_FLOAT32, scales},
+        NULL,
+        rig_buffer(MC_FLOAT32, 16 * 128, 0),
+        MC_FLOAT32,
+        true};
+    bound_error(&job, true);
+    return (mc_job){MC_JOB_LINEAR, .linear = job};
+}
+
+static void linear(void) {
+    assert_int_equal(rig_compare(product()), MC_KERNEL_LINEAR_WGMMA);
+}
+
+static void expect_death(const char *fault, void (*job)(void), const char *message) {
+    FILE *log = tmpfile();
+    require(log, "no temporary file");
+    fflush(NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+        dup2(fileno(log), STDOUT_FILENO);
+        dup2(fileno(log), STDERR_FILENO);
+        setvbuf(stdout, NULL, _IONBF, 0);
+        setenv("CMOCKA_TEST_ABORT", "1", 1);
+        setenv("MESHCAST_SHIM_FAULT", fault, 1);
+        job();
+        _exit(0);
+    }
+    int status = 0;
+    char said[2048] = "";
+    assert_int_equal(waitpid(child, &status, 0), child);
+    ssize_t size = pread(fileno(log), said, sizeof said - 1, 0);
+    fclose(log);
+    require(status != 0 && size > 0 && strstr(said, message), "%s gave status %d and '%s'", fault,
+            status, said);
+}
+
+static void the_jobs_pass_without_a_fault(void **state) {
+    (void)state;
+    cast();
+    cast_many();
+    transpose();
+    linear();
+}
+
+static void a_wrong_swizzle_is_caught(void **state) {
+    (void)state;
+    expect_death("swizzle", cast, "cast_tma, buffer");
+    expect_death("swizzle", transpose, "transpose_tma, buffer");
+    expect_death("swizzle", linear, "linear_wgmma, buffer");
+}
+
+static void a_wrong_phase_is_caught(void **state) {
+    (void)state;
+    expect_death("phase", cast, "more arrivals than its phase has");
+    expect_death("phase", linear, "CUDA shim: ");
+}
+
+static void a_wrong_byte_count_is_caught(void **state) {
+    (void)state;
+    expect_death("more_bytes", cast, "deadlock");
+    expect_death("more_bytes", linear, "deadlock");
+    expect_death("fewer_bytes", cast, "before its load lands");
+}
+
+static void a_missing_fence_is_caught(void **state) {
+    (void)state;
+    expect_death("fence", cast, "may not see a write");
+    expect_death("fence", transpose, "may not see a write");
+    expect_death("map_fence", cast_many, "before it is acquired");
+    expect_death("wgmma_fence", linear, "without wgmma.fence");
+}
+
+static void a_missing_wait_is_caught(void **state) {
+    (void)state;
+    expect_death("store_wait", transpose, "changed while a store was reading");
+    expect_death("wgmma_wait", linear, "linear_wgmma, buffer");
+}
+
+/* With the fault there from the start, the known answers find it, and pointers do the work. */
+static void wrong_kernels_give_way(void **state) {
+    (void)state;
+    mc_error err;
+    mc_backend *sound = rig_gpu;
+    setenv("MESHCAST_SHIM_FAULT", "swizzle", 1);
+    assert_ok(rig_cuda->open(0, &rig_gpu, &err));
+    assert_non_null(strstr(rig_gpu->kernels, "3 kernels failed"));
+    assert_int_equal(rig_compare((mc_job){MC_JOB_QUANTIZE, .quantize = five_tiles()}),
+                     MC_KERNEL_CAST_WARP);
+    assert_int_equal(rig_compare(product()), MC_KERNEL_LT_BLOCKWISE);
+    rig_gpu->destroy(rig_gpu);
+    rig_gpu = sound;
+    unsetenv("MESHCAST_SHIM_FAULT");
+}
+
+static void a_refused_map_gives_way(void **state) {
+    (void)state;
+    mc_error err;
+    mc_backend *sound = rig_gpu;
+    assert_ok(rig_cuda->open(0, &rig_gpu, &err));
+    setenv("MESHCAST_SHIM_FAULT", "refuse", 1);
+    assert_int_equal(rig_compare((mc_job){MC_JOB_QUANTIZE, .quantize = five_tiles()}),
+                     MC_KERNEL_CAST_WARP);
+    unsetenv("MESHCAST_SHIM_FAULT");
+    rig_gpu->destroy(rig_gpu);
+    rig_gpu = sound;
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_jobs_pass_without_a_fault),
+                                       cmocka_unit_test(a_wrong_swizzle_is_caught),
+                                       cmocka_unit_test(a_wrong_phase_is_caught),
+                                       cmocka_unit_test(a_wrong_byte_count_is_caught),
+                                       cmocka_unit_test(a_missing_fence_is_caught),
+                                       cmocka_unit_test(a_missing_wait_is_caught),
+                                       cmocka_unit_test(wrong_kernels_give_way),
+                                       cmocka_unit_test(a_refused_map_gives_way)};
+    rig_open(argc, argv);
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    rig_close();
+    return failed;
+}

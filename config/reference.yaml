@@ -35,6 +35,7 @@ meshes:
     devices: auto       # or cpu, or [cuda:0, cuda:1]; ranks take them in turn
     launch: process     # or thread (no crash isolation), or external
     memory_bytes: 1GiB  # each worker's limit on tensors; 0, the default, is none
+    matmul: cublaslt    # or wgmma: on an H100, meshcast's own kernel for block-scaled FP8
     init:               # steps that run at each start of a worker; no collectives
       - op: put
         args:

@@ -24,6 +24,12 @@ static int64_t sample_columns(mc_sampler *sampler) {
 }
 
 static void sample_shape(mc_sampler *sampler, mc_tensor *x) {
+    if (mc_sample_chance(sampler, 6)) { /* a matrix that tiled kernels take either way round */
+        x->ndim = 2;
+        for (int32_t i = 0; i < 2; i++)
+            x->shape[i] = MC_SAMPLE_OF(sampler, 128, 144, 160, 256);
+        return;
+    }
     x->ndim = (int32_t)MC_SAMPLE_OF(sampler, 0, 1, 1, 2, 2, 2, 2, 2, 2, 2, 3, 3, 4, MC_TENSOR_DIMS);
     int64_t room = MC_SAMPLE_OF(sampler, 500, 500, 4000, 4000, 4000, 50000);
     for (int32_t i = x->ndim - 1; i >= 0; i--) {
@@ -159,6 +165,8 @@ static mc_value sample_result_dtype(mc_sampler *sampler) {
 
 static mc_value sample_argument(scene *s, const mc_param *param) {
     mc_sampler *sampler = s->sampler;
+    if (strcmp(param->name, "transpose") == 0) /* which only a matrix takes */
+        return mc_bool(mc_sample_chance(sampler, s->x.ndim == 2 ? 50 : 5));
     switch (param->type) {
     case MC_ARG_OPERAND:
         if (mc_sample_chance(sampler, 30))
@@ -205,7 +213,20 @@ static int percent_given(const mc_param *param) {
     return is_rare ? 25 : 75;
 }
 
+/* Any op, for a card that is named, as the two sides' own would differ. */
+static mc_value sample_explained(mc_sampler *sampler) {
+    int64_t index = mc_sample_int(sampler, 0, (int64_t)mc_tensor_actor.row_count - 1);
+    const mc_tensor_op *row = (const mc_tensor_op *)mc_actor_op(&mc_tensor_actor, (size_t)index);
+    mc_value args = mc_map(sampler->arena, 3);
+    mc_map_add(&args, "op", mc_str(row->op.name));
+    mc_map_add(&args, "args", mc_sample_arguments(sampler, row));
+    mc_map_add(&args, "sm", mc_int(MC_SAMPLE_OF(sampler, 80, 89, 90, 90, 100)));
+    return args;
+}
+
 mc_value mc_sample_arguments(mc_sampler *sampler, const mc_tensor_op *row) {
+    if (row->body == mc_op_explain)
+        return sample_explained(sampler);
     scene s = {sampler};
     sample_shape(sampler, &s.x);
     mc_sample_block(sampler, s.block);

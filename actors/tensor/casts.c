@@ -9,17 +9,39 @@ static mc_status shape_float8(const mc_args *args, mc_tensor *out, mc_error *err
     if (x->data.size == 0)
         return mc_fail(err, MC_BAD_ARGUMENT, "x is %s: with no elements, it has no scale",
                        mc_tensor_text(x).text);
+    if (args->transpose && x->ndim != 2)
+        return mc_fail(err, MC_BAD_ARGUMENT,
+                       "transpose takes a matrix, and x is %s; view it as one first",
+                       mc_tensor_text(x).text);
     return mc_tensor_init(out, args->format ? MC_E5M2 : MC_E4M3, x->ndim, x->shape, err);
 }
 
-mc_job mc_quantize_job_for(const mc_tensor *x, const mc_tensor *q, mc_scale_rule rule) {
+/* Turns the description of a cast of x into that of the op's result, or back. */
+static mc_tensor turned(const mc_args *args, const mc_tensor *q) {
+    mc_tensor out = *q;
+    for (int i = 0; args->transpose && i < 2; i++) {
+        out.shape[i] = q->shape[1 - i];
+        out.block[i] = q->block[1 - i];
+    }
+    return out;
+}
+
+mc_job mc_quantize_job_for(const mc_args *args, const mc_tensor *q, mc_scale_rule rule) {
+    const mc_tensor *x = args->x.tensor, plain = turned(args, q);
     return (mc_job){MC_JOB_QUANTIZE, .quantize = {.x = x->data.data,
                                                   .dtype = x->dtype,
-                                                  .blocks = mc_tensor_blocks(q),
+                                                  .blocks = mc_tensor_blocks(&plain),
                                                   .format = q->dtype,
                                                   .rule = rule,
                                                   .q = q->data.data,
-                                                  .scales = q->scales.data}};
+                                                  .scales = q->scales.data,
+                                                  .transpose = args->transpose}};
+}
+
+mc_job mc_dynamic_job_for(const mc_args *args, const mc_tensor *q) {
+    mc_job job = mc_quantize_job_for(args, q, args->pow2 ? MC_RULE_POW2 : MC_RULE_AMAX);
+    job.quantize.inverse = args->inverse;
+    return job;
 }
 
 mc_status mc_amax(mc_call *call, const mc_tensor *x, const int64_t block[2], mc_tensor *out,
@@ -35,6 +57,7 @@ mc_status mc_amax(mc_call *call, const mc_tensor *x, const int64_t block[2], mc_
 mc_status mc_shape_dynamic(const mc_args *args, mc_tensor *out, mc_error *err) {
     MC_TRY(shape_float8(args, out, err));
     mc_tensor_set_scaling(out, args->inverse ? MC_SCALE_INV : MC_SCALE, MC_FLOAT32, args->block);
+    *out = turned(args, out);
     return MC_OK;
 }
 
@@ -57,17 +80,16 @@ static mc_status amax_of_whole(mc_call *call, const mc_args *args, const mc_tens
 
 mc_status mc_op_dynamic(mc_call *call, const mc_args *args, mc_tensor *out, mc_error *err) {
     MC_TRY(mc_widen(call, args->x.tensor, err));
-    mc_job job = mc_quantize_job_for(args->x.tensor, out, args->pow2 ? MC_RULE_POW2 : MC_RULE_AMAX);
-    job.quantize.inverse = args->inverse;
+    mc_job job = mc_dynamic_job_for(args, out);
     if (args->over) {
         mc_team team;
         mc_piece piece = {0};
-        mc_tensor amax;
+        mc_tensor amax, plain = turned(args, out);
         MC_TRY(mc_team_of(call, args->over, &team, err));
         MC_TRY(mc_tensor_axis(out, args->axis, &piece.axis, err));
-        piece.size = out->shape[piece.axis];
+        piece.size = plain.shape[piece.axis];
         if (team.members > 1 && args->block[piece.axis == out->ndim - 1] != 1) {
-            MC_TRY(amax_of_whole(call, args, out, &team, piece, &amax, err));
+            MC_TRY(amax_of_whole(call, args, &plain, &team, piece, &amax, err));
             job.quantize.given = amax.data.data;
         }
     }
@@ -78,10 +100,10 @@ mc_status mc_shape_with_scale(const mc_args *args, mc_tensor *out, mc_error *err
     MC_TRY(mc_shape_dynamic(args, out, err));
     if (args->scale.kind != MC_TENSOR)
         return MC_OK;
-    mc_tensor scales;
+    mc_tensor scales, plain = turned(args, out);
     MC_TRY(mc_tensor_init(&scales, MC_FLOAT32, args->scale.tensor->ndim, args->scale.tensor->shape,
                           err));
-    return mc_tensor_attach_scales(out, MC_SCALE, args->block, &scales, err);
+    return mc_tensor_attach_scales(&plain, MC_SCALE, args->block, &scales, err);
 }
 
 /* A number serves every block. */
@@ -100,10 +122,19 @@ static mc_status fill_scales(mc_call *call, mc_value given, const mc_tensor *sca
 }
 
 mc_status mc_op_with_scale(mc_call *call, const mc_args *args, mc_tensor *out, mc_error *err) {
-    mc_tensor scales = mc_tensor_scales(out);
+    mc_tensor plain = turned(args, out), scales = mc_tensor_scales(&plain);
     MC_TRY(mc_widen(call, args->x.tensor, err));
+    if (args->transpose)
+        MC_TRY(mc_allocate(call, &scales, err));
     MC_TRY(fill_scales(call, args->scale, &scales, err));
-    mc_job job = mc_quantize_job_for(args->x.tensor, out, MC_RULE_GIVEN);
+    if (args->transpose) {
+        mc_tensor kept = mc_tensor_scales(out);
+        mc_job turn = mc_copy_job_for(&scales, &kept);
+        turn.copy.from_strides[0] = 1;
+        turn.copy.from_strides[1] = scales.shape[1];
+        MC_TRY(mc_launch(call, &turn, err));
+    }
+    mc_job job = mc_quantize_job_for(args, out, MC_RULE_GIVEN);
     job.quantize.given = scales.data.data;
     job.quantize.scales = NULL;
     return mc_launch(call, &job, err);
@@ -116,13 +147,14 @@ mc_status mc_shape_mx(const mc_args *args, mc_tensor *out, mc_error *err) {
                        "MXFP8 needs a last dimension that is a multiple of %d, and x is %s",
                        MX_BLOCK, mc_tensor_text(args->x.tensor).text);
     mc_tensor_set_scaling(out, MC_SCALE_INV, MC_E8M0, (int64_t[]){1, MX_BLOCK});
+    *out = turned(args, out);
     return MC_OK;
 }
 
 mc_status mc_op_mx(mc_call *call, const mc_args *args, mc_tensor *out, mc_error *err) {
     MC_TRY(mc_widen(call, args->x.tensor, err));
-    mc_job job = mc_quantize_job_for(args->x.tensor, out,
-                                     args->rounding ? MC_RULE_MX_RCEIL : MC_RULE_MX_FLOOR);
+    mc_job job =
+        mc_quantize_job_for(args, out, args->rounding ? MC_RULE_MX_RCEIL : MC_RULE_MX_FLOOR);
     return mc_launch(call, &job, err);
 }
 

@@ -80,7 +80,7 @@ mc_status mc_op_delayed(mc_call *call, const mc_args *args, mc_tensor *out, mc_e
     MC_TRY(find_history(call, args, &old, &found, err));
     MC_TRY(mc_new_tensor(call, MC_FLOAT32, 1, old.shape, &next, err));
 
-    mc_job job = mc_quantize_job_for(args->x.tensor, out, MC_RULE_AMAX);
+    mc_job job = mc_quantize_job_for(args, out, MC_RULE_AMAX);
     if (found && team.members == 1)
         job.quantize.seen_amax = (float *)next.data.data;
     else

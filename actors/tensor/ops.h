@@ -7,11 +7,11 @@
 
 /* Every op's arguments. An op sees those that its row lists; tensors are ready for jobs. */
 typedef struct {
-    mc_value x, y, weight, bias, scale;
-    const char *out, *state, *freed, *over, *index, *path, *name;
+    mc_value x, y, weight, bias, scale, tensors, args;
+    const char *out, *state, *freed, *over, *index, *path, *name, *op;
     int format, rounding, reduce, approximate;
-    int64_t block[2], axis, root, history;
-    bool pow2, inverse;
+    int64_t block[2], axis, root, history, sm;
+    bool pow2, inverse, transpose;
     mc_dtype dtype;
     mc_ints axes, shape;
     mc_split split;
@@ -38,8 +38,9 @@ typedef struct {
 mc_shape_rule mc_shape_dynamic, mc_shape_with_scale, mc_shape_mx;
 mc_op_body mc_op_dynamic, mc_op_with_scale, mc_op_mx, mc_op_from_float8;
 
-/* A job that casts `x` into `q`, in `q`'s blocks. */
-mc_job mc_quantize_job_for(const mc_tensor *x, const mc_tensor *q, mc_scale_rule rule);
+/* A job that casts args->x into `q`, in `q`'s blocks; the second, as to_float8_dynamic does. */
+mc_job mc_quantize_job_for(const mc_args *args, const mc_tensor *q, mc_scale_rule rule);
+mc_job mc_dynamic_job_for(const mc_args *args, const mc_tensor *q);
 
 /* The amax of each block of `x`, as a matrix on the device. */
 mc_status mc_amax(mc_call *call, const mc_tensor *x, const int64_t block[2], mc_tensor *out,
@@ -47,6 +48,12 @@ mc_status mc_amax(mc_call *call, const mc_tensor *x, const int64_t block[2], mc_
 
 /* delayed.c */
 mc_op_body mc_op_delayed;
+
+/* many.c */
+mc_op_body mc_op_many;
+
+/* explain.c */
+mc_op_body mc_op_explain;
 
 /* arithmetic.c */
 mc_shape_rule mc_shape_map, mc_shape_linear;

@@ -28,6 +28,10 @@ static const mc_param
             .fallback = {MC_BOOLEAN}},
     inverse = {"inverse", MC_ARG_FLAG, AT(inverse), "return scale_inv in place of scale",
                .fallback = {MC_BOOLEAN}},
+    transpose = {"transpose", MC_ARG_FLAG, AT(transpose),
+                 "x is a matrix: return its cast transposed, block and scales included",
+                 .fallback = {MC_BOOLEAN}},
+    tensors = {"tensors", MC_ARG_LIST, AT(tensors), "tensors, or their names", .required = true},
     pieces_over = {"over", MC_ARG_TEXT, AT(over),
                    "x is a piece of a tensor spread over this label, or over \"*\": take amaxes "
                    "across those workers"},
@@ -62,6 +66,13 @@ static const mc_param
     root = {"root", MC_ARG_INT, AT(root), "the sender's place in the group",
             .fallback = {MC_INT}, .least = 0, .most = INT64_MAX},
 
+    op_name = {"op", MC_ARG_TEXT, AT(op), "an op of this actor", .required = true},
+    op_args = {"args", MC_ARG_MAP, AT(args),
+               "its arguments; a tensor needs only dtype and shape, and block if it is scaled"},
+    sm = {"sm", MC_ARG_INT, AT(sm),
+          "a card, such as 89 for sm_89; by default the worker's own, or else an H100",
+          .least = 80, .most = 999},
+
     source = {"path", MC_ARG_TEXT, AT(path),
               "a .npy or safetensors file, or a model folder, in data_dir or read_dirs",
               .required = true},
@@ -72,17 +83,21 @@ static const mc_param
 
 static const mc_tensor_op rows[] = {
     {{"to_float8_dynamic", "Casts to float8, scaling each block by its own largest magnitude.",
-      {&x, &format, &block, &pow2, &inverse, &pieces_over, &pieces_axis, &out}},
+      {&x, &format, &block, &pow2, &inverse, &transpose, &pieces_over, &pieces_axis, &out}},
      mc_shape_dynamic, mc_op_dynamic},
     {{"to_float8_delayed", "Casts to float8 with one scale, taken from the amaxes of earlier calls.",
-      {&x, &state, &format, &history, &pieces_over, &pieces_axis, &out}, .stateful = true},
+      {&x, &state, &format, &history, &transpose, &pieces_over, &pieces_axis, &out},
+      .stateful = true},
      mc_shape_dynamic, mc_op_delayed},
     {{"to_float8_with_scale", "Casts x * scale to float8, saturating.",
-      {&x, &scale, &block, &format, &out}},
+      {&x, &scale, &block, &format, &transpose, &out}},
      mc_shape_with_scale, mc_op_with_scale},
     {{"to_mxfp8", "Casts to MXFP8: a power-of-two scale_inv for every 32 values of a row.",
-      {&x, &format, &rounding, &out}},
+      {&x, &format, &rounding, &transpose, &out}},
      mc_shape_mx, mc_op_mx},
+    {{"to_float8_many", "to_float8_dynamic of each tensor in a list, as one job.",
+      {&tensors, &format, &block, &pow2, &inverse, &transpose}},
+     NULL, mc_op_many},
     {{"from_float8", "Widens a float8 tensor, applying its scales.", {&x, &dtype, &out}},
      NULL, mc_op_from_float8},
 
@@ -130,6 +145,10 @@ static const mc_tensor_op rows[] = {
      NULL, mc_op_load},
     {{"save", "Writes x to a file, whole or not at all, and returns {path}.", {&x, &target, &name}},
      NULL, mc_op_save},
+
+    {{"explain", "The kernels that a GPU would use for an op, and why. Nothing is run or changed.",
+      {&op_name, &op_args, &sm}},
+     NULL, mc_op_explain},
 };
 /* clang-format on */
 

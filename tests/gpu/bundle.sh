@@ -3,7 +3,8 @@
 # Usage: bundle.sh BUILD_DIR OUT_DIR, where BUILD_DIR was built with MESHCAST_TESTS=ON.
 set -euo pipefail
 
-programs=(meshcast libmeshcast_cuda.so test_cuda_jobs test_cuda_memory test_cuda_group bench_cuda)
+programs=(meshcast libmeshcast_cuda.so test_cuda_jobs test_cuda_hopper test_cuda_memory
+    test_cuda_group bench_cuda)
 most_mib=40
 
 # glibc and the compiler's runtime stay the host's, as NVIDIA's libraries are loaded beside them.
@@ -50,7 +51,7 @@ ldd -- "$blas" "${programs[@]/#/"$build"/}" | sed -n 's/.* => \(\/.*\) (0x.*/\1/
 tar -C "$lib" -cz . >"$out/lib.tar.gz"
 mkdir -- "$out/tests"
 tar -C "$tests" -c --exclude __pycache__ e2e vectors | tar -C "$out/tests" -x
-cp -- "$tests/gpu/run.sh" "$out/"
+cp -- "$tests/gpu/run.sh" "$tests/gpu/peers.py" "$out/"
 
 size=$(du -sm -- "$out" | cut -f1)
 ((size < most_mib)) || fail "$out has $size MiB, and must stay under $most_mib"

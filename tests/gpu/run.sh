@@ -6,14 +6,21 @@ set -uo pipefail
 # step NAME SECONDS COMMAND...; a command's status 77 is a skip. Steps share `budget`, in order.
 steps() {
     step jobs 60 ./test_cuda_jobs "$module"
+    step tma-start 20 ./test_cuda_hopper "$module" no_kernel_failed_its_check
+    [[ ${summary[-1]} != *FAILED* ]] || export MESHCAST_GPU=pointers # so that the rest still tells
+    step tma 45 ./test_cuda_hopper "$module" 'tma_*'
+    step wgmma 45 ./test_cuda_hopper "$module" 'linear*'
     step selftest 40 ./meshcast selftest --device cuda:0
+    step benchmark 60 ./bench_cuda "$module" "$lib/times"
     step memory 30 ./test_cuda_memory "$module"
-    step benchmark 60 ./bench_cuda "$module"
-    sanitize memcheck 60 ./test_cuda_jobs "$module"
-    with_python end-to-end 120 "pytest numpy msgpack zmq" \
-        -m pytest -q -p no:cacheprovider tests/e2e -k "[gpu or -gpu"
+    with_python peers 100 torch peers.py "$lib/times"
+    sanitize memcheck-tma 60 ./test_cuda_hopper "$module"
+    with_python end-to-end 120 "pytest numpy msgpack zmq" -m pytest -q -p no:cacheprovider \
+        tests/e2e -k "[gpu] or [gpu- or -gpu]"
     step nccl 75 ./test_cuda_group "$module"
+    sanitize memcheck 60 ./test_cuda_jobs "$module"
     sanitize racecheck 40 ./test_cuda_jobs "$module" quantize
+    sanitize racecheck-tma 40 ./test_cuda_hopper "$module" tma_cast_many
 }
 
 budget=450
@@ -25,7 +32,7 @@ summary=()
 failed=0
 
 record() {
-    summary+=("$(printf '%-12s %s' "$1" "$2")")
+    summary+=("$(printf '%-14s %s' "$1" "$2")")
     echo "${summary[-1]}"
 }
 
@@ -51,7 +58,7 @@ step() {
 
 sanitize() {
     if command -v compute-sanitizer >/dev/null; then
-        step "$1" "$2" compute-sanitizer --tool "$1" --error-exitcode 1 --report-api-errors no \
+        step "$1" "$2" compute-sanitizer --tool "${1%-*}" --error-exitcode 1 --report-api-errors no \
             "${@:3}"
     else
         record "$1" "skipped: no compute-sanitizer"

@@ -39,7 +39,7 @@ endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_flags}>"
                     "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
 
-foreach(part codec actors/cpu actors broker cuda cli)
+foreach(part codec actors/cpu actors broker cuda clients/c cli)
   add_subdirectory(${part})
 endforeach()
 

@@ -11,7 +11,20 @@ mc_status mc_worker_run(const mc_worker_options *options, mc_error *err);
  * {ACTOR: {OP: {help, stateful, args: {NAME: {type, required, default, help}}}}} */
 mc_value mc_actors_describe(mc_arena *arena);
 
-/* Checks a config's step, {actor, op, args}, against the op tables. Fits mc_config_checks. */
-mc_status mc_actors_check_step(mc_value step, bool in_init, mc_value programs, mc_error *err);
+/* The same with a list of plugins. */
+struct mc_actor;
+mc_value mc_actors_describe_with(const struct mc_actor *plugins, mc_arena *arena);
+
+/* How a config's step will be run. In a pipeline, the message is its x. */
+typedef enum {
+    MC_STEP_OF_INIT,
+    MC_STEP_OF_RUN,
+    MC_STEP_OF_PIPELINE,
+    MC_STEP_OF_PIPELINE_ANYWHERE /* its selection has `?` */
+} mc_step_use;
+
+/* Checks a config's step, {actor, op, args}, against the op tables. */
+mc_status mc_actors_check_step(const struct mc_actor *plugins, mc_value step, mc_step_use use,
+                               mc_value programs, mc_error *err);
 
 #endif

@@ -35,7 +35,7 @@ mc_status mc_call_run(mc_call *call, mc_error *err) {
     const mc_actor *actor;
     const mc_op *op;
     void *args;
-    MC_TRY(mc_op_find(call->actor, call->op, &actor, &op, err));
+    MC_TRY(mc_op_find_with(call->host->plugins, call->actor, call->op, &actor, &op, err));
     MC_TRY(mc_op_bind(actor, op, call->args, call->scope != NULL, call->arena, &args, err));
     MC_TRY(actor->handle(call, op, args, err));
     return mc_arena_check(call->arena, err);

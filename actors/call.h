@@ -23,6 +23,7 @@ typedef struct {
     int32_t rank;
     mc_store resident;
     struct mc_cached_group *groups;
+    struct mc_actor *plugins;
 
     /* From the broker's welcome. */
     mc_arena *settings;
@@ -56,7 +57,7 @@ typedef struct {
 /* Takes the settings from a `welcome` record, copying them. */
 mc_status mc_host_configure(mc_host *host, mc_value welcome, mc_error *err);
 
-/* Frees all but the back end. */
+/* Frees all but the back end and the plugins. */
 void mc_host_clear(mc_host *host);
 
 /* Finds the call's actor and op, checks the arguments, and runs the actor's `handle`. Tensors in

@@ -5,16 +5,38 @@
 
 enum { NAME_BYTES = 255 };
 
-static const mc_actor *const actors[] = {&mc_worker_actor, &mc_tensor_actor};
+/* The built-in actors, then the plugins. NULL starts and ends the walk. */
+static const mc_actor *actor_after(const mc_actor *actor, const mc_actor *plugins) {
+    return !actor                      ? &mc_worker_actor
+           : actor == &mc_worker_actor ? &mc_tensor_actor
+           : actor == &mc_tensor_actor ? plugins
+                                       : actor->next;
+}
+
+const mc_actor *mc_actor_find(const mc_actor *plugins, const char *name) {
+    const mc_actor *actor = actor_after(NULL, plugins);
+    while (actor && strcmp(name, actor->name) != 0)
+        actor = actor_after(actor, plugins);
+    return actor;
+}
+
+static mc_status fail_actor(const mc_actor *plugins, const char *name, mc_error *err) {
+    char known[400] = "";
+    for (const mc_actor *actor = NULL; (actor = actor_after(actor, plugins));)
+        mc_text_list(known, sizeof known, actor->name);
+    return mc_fail(err, MC_UNKNOWN_ACTOR, "unknown actor '%.60s' (known: %s)", name, known);
+}
 
 mc_status mc_op_find(const char *actor, const char *op, const mc_actor **actor_out,
                      const mc_op **op_out, mc_error *err) {
-    const mc_actor *found = NULL;
-    for (size_t i = 0; i < MC_COUNT(actors); i++)
-        found = strcmp(actor, actors[i]->name) == 0 ? actors[i] : found;
+    return mc_op_find_with(NULL, actor, op, actor_out, op_out, err);
+}
+
+mc_status mc_op_find_with(const mc_actor *plugins, const char *actor, const char *op,
+                          const mc_actor **actor_out, const mc_op **op_out, mc_error *err) {
+    const mc_actor *found = mc_actor_find(plugins, actor);
     if (!found)
-        return mc_fail(err, MC_UNKNOWN_ACTOR, "unknown actor '%.60s' (known: worker, tensor)",
-                       actor);
+        return fail_actor(plugins, actor, err);
     *actor_out = found;
     for (size_t i = 0; i < found->row_count; i++) {
         *op_out = mc_actor_op(found, i);
@@ -52,13 +74,16 @@ static mc_status check_tensor(const mc_param *param, mc_value value, mc_error *e
                    param->name, or_number ? "a number, " : "", mc_value_kind_name(value));
 }
 
-static mc_status read_argument(const mc_param *param, mc_value value, void *slot, mc_error *err) {
+mc_status mc_param_read(const mc_param *param, mc_value value, void *slot, mc_error *err) {
     const char *name = param->name;
     switch (param->type) {
     case MC_ARG_TENSOR:
     case MC_ARG_OPERAND:
         *(mc_value *)slot = value;
         return check_tensor(param, value, err);
+    case MC_ARG_ANY:
+        *(mc_value *)slot = value;
+        return MC_OK;
     case MC_ARG_LIST:
     case MC_ARG_MAP:
         *(mc_value *)slot = value;
@@ -108,7 +133,7 @@ mc_status mc_op_bind(const mc_actor *actor, const mc_op *op, mc_value given, boo
         bool implied =
             x_is_implied && param->type == MC_ARG_TENSOR && strcmp(param->name, "x") == 0;
         if (value.kind)
-            MC_TRY(read_argument(param, value, (char *)*args + param->offset, err));
+            MC_TRY(mc_param_read(param, value, (char *)*args + param->offset, err));
         else if (param->required && !implied)
             return mc_fail(err, MC_BAD_ARGUMENT, "%s.%s needs the argument '%s'", actor->name,
                            op->name, param->name);
@@ -120,6 +145,7 @@ static mc_value describe_param(mc_arena *arena, const mc_param *param) {
     static const char *const types[] = {
         [MC_ARG_TENSOR] = "tensor",
         [MC_ARG_OPERAND] = "tensor or number",
+        [MC_ARG_ANY] = "any",
         [MC_ARG_LIST] = "list",
         [MC_ARG_MAP] = "map",
         [MC_ARG_INT] = "integer",
@@ -151,15 +177,19 @@ static mc_value describe_op(mc_arena *arena, const mc_op *op) {
     return map;
 }
 
-mc_value mc_actors_describe(mc_arena *arena) {
-    mc_value all = mc_map(arena, MC_COUNT(actors));
-    for (size_t i = 0; i < MC_COUNT(actors); i++) {
-        mc_value ops = mc_map(arena, actors[i]->row_count);
-        for (size_t row = 0; row < actors[i]->row_count; row++) {
-            const mc_op *op = mc_actor_op(actors[i], row);
+mc_value mc_actors_describe_with(const mc_actor *plugins, mc_arena *arena) {
+    mc_value all = mc_nil();
+    for (const mc_actor *actor = NULL; (actor = actor_after(actor, plugins));) {
+        mc_value ops = mc_map(arena, actor->row_count);
+        for (size_t row = 0; row < actor->row_count; row++) {
+            const mc_op *op = mc_actor_op(actor, row);
             mc_map_add(&ops, op->name, describe_op(arena, op));
         }
-        mc_map_add(&all, actors[i]->name, ops);
+        all = mc_map_with(arena, all, actor->name, ops);
     }
     return all;
+}
+
+mc_value mc_actors_describe(mc_arena *arena) {
+    return mc_actors_describe_with(NULL, arena);
 }

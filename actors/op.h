@@ -9,6 +9,7 @@
 typedef enum {
     MC_ARG_TENSOR,  /* mc_value: a tensor, or the name of one */
     MC_ARG_OPERAND, /* mc_value: that, or a number */
+    MC_ARG_ANY,     /* mc_value */
     MC_ARG_LIST,    /* mc_value */
     MC_ARG_MAP,     /* mc_value */
     MC_ARG_INT,     /* int64_t */
@@ -39,7 +40,7 @@ typedef struct {
     int64_t least, most;        /* of an integer */
 } mc_param;
 
-#define MC_OP_PARAMS 10
+#define MC_OP_PARAMS 17
 
 typedef struct {
     const char *name;
@@ -51,12 +52,13 @@ typedef struct {
 } mc_op;
 
 /* An actor's table may have longer rows, each of which starts with an mc_op. */
-typedef struct {
+typedef struct mc_actor {
     const char *name;
     const void *rows;
     size_t row_count, row_size, args_size;
     /* The one entry, for a cast to many workers and a message to one alike. Sets call->result. */
     mc_status (*handle)(mc_call *call, const mc_op *op, void *args, mc_error *err);
+    struct mc_actor *next; /* in a list of plugins */
 } mc_actor;
 
 static inline const mc_op *mc_actor_op(const mc_actor *actor, size_t index) {
@@ -72,8 +74,18 @@ static inline size_t mc_op_param_count(const mc_op *op) {
 
 extern const mc_actor mc_worker_actor, mc_tensor_actor;
 
+/* Among the built-in actors and a list of plugins, which may be empty. NULL if there is none. */
+const mc_actor *mc_actor_find(const mc_actor *plugins, const char *name);
+
+mc_status mc_op_find_with(const mc_actor *plugins, const char *actor, const char *op,
+                          const mc_actor **actor_out, const mc_op **op_out, mc_error *err);
+
+/* The same without plugins. */
 mc_status mc_op_find(const char *actor, const char *op, const mc_actor **actor_out,
                      const mc_op **op_out, mc_error *err);
+
+/* Checks a value that is not nil, and reads it into the C type that the parameter has. */
+mc_status mc_param_read(const mc_param *param, mc_value value, void *slot, mc_error *err);
 
 /* Checks `given` against the op's parameters, and reads it into a new struct of the actor's
  * arguments. With `x_is_implied`, as in the steps of a `run`, a tensor `x` may be absent. */

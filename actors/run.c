@@ -8,7 +8,8 @@ enum { MOST_STEPS = 4096 };
 
 /* Where steps will run, which limits what they may be. */
 typedef struct {
-    bool in_run, in_init, chosen;
+    bool in_run, in_init, has_x, chosen;
+    const mc_actor *plugins;
     mc_value programs;
     mc_arena *arena;
 } setting;
@@ -49,8 +50,8 @@ static mc_status check_step(mc_value step, setting where, mc_error *err) {
     const mc_op *op;
     void *args;
     MC_TRY(read_step(step, &call, err));
-    MC_TRY(mc_op_find(call.actor, call.op, &actor, &op, err));
-    MC_TRY(mc_op_bind(actor, op, call.args, where.in_run, where.arena, &args, err));
+    MC_TRY(mc_op_find_with(where.plugins, call.actor, call.op, &actor, &op, err));
+    MC_TRY(mc_op_bind(actor, op, call.args, where.has_x, where.arena, &args, err));
     if (where.chosen && op->stateful)
         return mc_fail(err, MC_BAD_SELECTION,
                        "%s.%s is stateful, so select must name its workers and not use '?'",
@@ -67,7 +68,7 @@ static mc_status check_step(mc_value step, setting where, mc_error *err) {
 }
 
 static mc_status check_steps(mc_value steps, setting where, mc_error *err) {
-    where.in_run = true;
+    where.in_run = where.has_x = true;
     for (uint32_t i = 0; i < steps.size; i++) {
         if (check_step(steps.items[i], where, err)) {
             mc_error_prefix(err, "step %u", i + 1);
@@ -77,8 +78,15 @@ static mc_status check_steps(mc_value steps, setting where, mc_error *err) {
     return MC_OK;
 }
 
-mc_status mc_actors_check_step(mc_value step, bool in_init, mc_value programs, mc_error *err) {
-    setting where = {!in_init, in_init, false, programs, mc_arena_new()};
+mc_status mc_actors_check_step(const mc_actor *plugins, mc_value step, mc_step_use use,
+                               mc_value programs, mc_error *err) {
+    setting where = {.in_run = use == MC_STEP_OF_RUN,
+                     .in_init = use == MC_STEP_OF_INIT,
+                     .has_x = use != MC_STEP_OF_INIT,
+                     .chosen = use == MC_STEP_OF_PIPELINE_ANYWHERE,
+                     .plugins = plugins,
+                     .programs = programs,
+                     .arena = mc_arena_new()};
     mc_status status = where.arena ? check_step(step, where, err) : mc_fail_memory(err);
     mc_arena_destroy(&where.arena);
     return status;
@@ -125,7 +133,8 @@ static mc_status run_step(mc_call *run, mc_scope *scope, mc_value step, bool is_
 mc_status mc_run_steps(mc_call *call, mc_value steps, const char *program, mc_error *err) {
     MC_TRY(find_steps(call->host->programs, program, &steps, err));
     MC_TRY(check_inputs(call->args, err));
-    MC_TRY(check_steps(steps, (setting){.chosen = call->chosen, .arena = call->arena}, err));
+    setting where = {.chosen = call->chosen, .plugins = call->host->plugins, .arena = call->arena};
+    MC_TRY(check_steps(steps, where, err));
     mc_scope scope = {.inputs = call->args};
     scope.previous = mc_map_get(call->args, "x").kind ? mc_str("x") : mc_nil();
     mc_arena *carried = NULL;

@@ -18,7 +18,7 @@ enum {
 
 struct mc_uplink {
     const mc_worker_options *options;
-    const mc_backend *backend;
+    const mc_host *host; /* only its back end's names and its plugins' tables */
     mc_desk *desk;
     zsock_t *socket;
     pthread_t thread;
@@ -44,7 +44,7 @@ static void send_ping(mc_uplink *self, size_t bytes) {
 /* If memory is short this sends nothing; the broker answers the next ping by asking again. */
 static void send_hello(mc_uplink *self) {
     mc_arena *arena = mc_arena_new();
-    mc_value actors = arena ? mc_actors_describe(arena) : mc_nil();
+    mc_value actors = arena ? mc_actors_describe_with(self->host->plugins, arena) : mc_nil();
     mc_value capabilities[] = {mc_str("batch"), mc_str("heartbeat"), mc_str("repeat")};
     mc_error err;
     self->incarnation = mc_desk_restart(self->desk);
@@ -56,8 +56,8 @@ static void send_hello(mc_uplink *self) {
                       mc_entry("rank", mc_int(self->options->rank)),
                       mc_entry("incarnation", mc_int(self->incarnation)),
                       mc_entry("pid", mc_int(getpid())),
-                      mc_entry("device", mc_str(self->backend->name)),
-                      mc_entry("kernels", mc_str(self->backend->kernels)),
+                      mc_entry("device", mc_str(self->host->backend->name)),
+                      mc_entry("kernels", mc_str(self->host->backend->kernels)),
                       mc_entry("credits", mc_int(CREDITS)),
                       mc_entry("capabilities",
                                (mc_value){MC_LIST, MC_COUNT(capabilities), .items = capabilities}),
@@ -227,12 +227,12 @@ static mc_status connect_and_serve(mc_uplink *self, mc_error *err) {
     return MC_OK;
 }
 
-mc_status mc_uplink_start(const mc_worker_options *options, const mc_backend *backend,
-                          mc_desk *desk, mc_uplink **out, mc_error *err) {
+mc_status mc_uplink_start(const mc_worker_options *options, const mc_host *host, mc_desk *desk,
+                          mc_uplink **out, mc_error *err) {
     mc_uplink *self = malloc(sizeof *self);
     if (!self)
         return mc_fail_memory(err);
-    *self = (mc_uplink){options, backend, desk};
+    *self = (mc_uplink){options, host, desk};
     mc_status status = connect_and_serve(self, err);
     if (status == MC_OK) {
         *out = self;

@@ -9,8 +9,8 @@
 typedef struct mc_uplink mc_uplink;
 
 /* Connects, and runs until the desk closes. All arguments must outlive it. */
-mc_status mc_uplink_start(const mc_worker_options *options, const mc_backend *backend,
-                          mc_desk *desk, mc_uplink **out, mc_error *err);
+mc_status mc_uplink_start(const mc_worker_options *options, const mc_host *host, mc_desk *desk,
+                          mc_uplink **out, mc_error *err);
 
 /* Waits for the thread, once the desk has closed. */
 void mc_uplink_destroy(mc_uplink **uplink);

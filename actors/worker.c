@@ -2,6 +2,7 @@
 #include "actors/actors.h"
 #include "actors/device.h"
 #include "actors/finisher.h"
+#include "actors/plugin.h"
 #include "actors/uplink.h"
 #include "codec/text.h"
 
@@ -75,12 +76,14 @@ static void serve(worker *self) {
 static mc_status work(worker *self, const mc_worker_options *options, mc_error *err) {
     mc_backend *backend = self->host.backend;
     mc_uplink *uplink = NULL;
+    MC_TRY(mc_plugins_load(options->plugins, options->plugin_count, &self->host.plugins, err));
+    MC_TRY(mc_plugins_create(self->host.plugins, &self->host, err));
     MC_TRY(mc_desk_init(&self->desk, err));
     self->host.link = &self->desk.link;
     mc_status status =
         backend->mark ? mc_finisher_start(backend, &self->desk, &self->finisher, err) : MC_OK;
     if (status == MC_OK)
-        status = mc_uplink_start(options, backend, &self->desk, &uplink, err);
+        status = mc_uplink_start(options, &self->host, &self->desk, &uplink, err);
     if (status == MC_OK)
         serve(self);
     mc_finisher_destroy(&self->finisher);
@@ -98,6 +101,7 @@ mc_status mc_worker_run(const mc_worker_options *options, mc_error *err) {
         self.host.backend->device == MC_DEVICE_CPU && mc_device_count_gpus(err) == 0)
         mc_log("devices: auto takes the CPU: %s", err->text);
     mc_status status = work(&self, options, err);
+    mc_plugins_destroy(&self.host.plugins);
     mc_host_clear(&self.host);
     self.host.backend->destroy(self.host.backend);
     return status;

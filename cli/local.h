@@ -4,8 +4,8 @@
 
 #include "broker/broker.h"
 
-/* Loads a config, checking its steps against the op tables and its devices against this host's.
- * It may fork, so call it before any thread starts; the same holds for the next. */
+/* Loads a config, checking its plugins, its steps against the op tables, and its devices against
+ * this host's. It may fork, so call it before any thread starts; the same holds for the next. */
 mc_status mc_local_load(const char *path, mc_config **out, mc_error *err);
 
 /* One mesh, `main`, of shape gpu=N. With 0 workers: one for each GPU, else up to 4 on the CPU. */

@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.22)
+project(dark_frame C)
+
+option(DARK_FRAME_CUDA "Build the CUDA kernel if nvcc is installed" ON)
+if(NOT TARGET meshcast::plugin)
+  find_package(meshcast 0.1 REQUIRED)
+endif()
+
+add_library(dark_frame MODULE dark_frame.c)
+target_link_libraries(dark_frame PRIVATE meshcast::plugin)
+
+if(DARK_FRAME_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+endif()
+if(DARK_FRAME_CUDA AND CMAKE_CUDA_COMPILER)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+    set(CMAKE_CUDA_ARCHITECTURES 80) # with PTX, which newer cards compile themselves
+  endif()
+  enable_language(CUDA)
+  target_sources(dark_frame PRIVATE correct.cu)
+  target_compile_definitions(dark_frame PRIVATE WITH_CUDA=1)
+  set_target_properties(dark_frame PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
+else()
+  target_compile_definitions(dark_frame PRIVATE WITH_CUDA=0)
+endif()

@@ -8,9 +8,10 @@ TORCH_PYTHON := .venv-torch/bin/python
 BUILD_PACKAGES := build-essential cmake pkg-config libzmq3-dev libczmq-dev libmsgpack-dev \
 	libyaml-dev libjansson-dev uthash-dev libopenblas-dev
 TEST_PACKAGES := libcmocka-dev
+JAVA_PACKAGES := default-jdk-headless libjeromq-java libmsgpack-java
 LINT_PACKAGES := clang-format clang-tidy
 
-.PHONY: all demo build-tests test test-torch bench gpu-bundle lint format clean
+.PHONY: all demo build-tests test test-torch test-gnuradio bench gpu-bundle lint format clean
 
 all:
 	@cmake/install-packages.sh $(BUILD_PACKAGES)
@@ -26,6 +27,7 @@ build-tests:
 	cmake --build $(BUILD) -j $(JOBS)
 
 test: build-tests .venv/ready
+	@cmake/install-packages.sh $(JAVA_PACKAGES)
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 	MESHCAST=$(BUILD)/meshcast $(PYTHON) -m pytest -q tests/e2e
 
@@ -33,9 +35,14 @@ test: build-tests .venv/ready
 test-torch: all .venv-torch/ready
 	MESHCAST=$(BUILD)/meshcast $(TORCH_PYTHON) -m pytest -q -s tests/torch
 
+test-gnuradio: build-tests .venv/ready
+	@cmake/install-packages.sh gnuradio
+	MESHCAST=$(BUILD)/meshcast $(PYTHON) -m pytest -q tests/gnuradio
+
 bench: build-tests
 	$(BUILD)/bench_kernels
 	$(BUILD)/bench_broker $(BUILD)/meshcast
+	$(BUILD)/bench_pipeline $(BUILD)/meshcast
 
 gpu-bundle: build-tests .venv/ready
 	PATH="$(CURDIR)/.venv/bin:$$PATH" tests/gpu/bundle.sh $(BUILD) $(BUILD)/gpu-bundle

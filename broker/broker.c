@@ -11,16 +11,10 @@ struct mc_broker {
 
 static mc_status assemble(mc_broker *broker, const mc_config *config,
                           const mc_launcher_options *launcher, mc_error *err) {
-    mc_shell *shell = &broker->shell;
     broker->launcher = *launcher;
-    MC_TRY(mc_sockets_open(&shell->sockets, config, err));
-    MC_TRY(mc_launcher_new(config, &broker->launcher, shell->sockets.process_endpoint,
-                           shell->sockets.thread_endpoint, &shell->launcher, err));
-    shell->core = mc_core_new(config, zclock_mono());
-    shell->outboxes = calloc((size_t)mc_config_workers(config), sizeof *shell->outboxes);
-    if (!shell->core || !shell->outboxes || !(broker->actor = zactor_new(mc_shell_actor, shell)))
-        return mc_fail_memory(err);
-    return MC_OK;
+    MC_TRY(mc_shell_open(&broker->shell, config, &broker->launcher, err));
+    broker->actor = zactor_new(mc_shell_actor, &broker->shell);
+    return broker->actor ? MC_OK : mc_fail_memory(err);
 }
 
 mc_status mc_broker_start(const mc_config *config, const mc_launcher_options *launcher,
@@ -80,12 +74,9 @@ void mc_broker_drain(mc_broker *broker, int interrupt_fd) {
 void mc_broker_destroy(mc_broker **broker) {
     if (!*broker)
         return;
-    mc_shell *shell = &(*broker)->shell;
+
     zactor_destroy(&(*broker)->actor);
-    mc_launcher_destroy(&shell->launcher);
-    mc_core_destroy(&shell->core);
-    mc_sockets_close(&shell->sockets);
-    free(shell->outboxes);
+    mc_shell_close(&(*broker)->shell);
     free(*broker);
     *broker = NULL;
 }

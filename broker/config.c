@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-enum { MAX_FILE_BYTES = 1 << 20, MAX_ENDPOINTS = 64 };
+enum { MAX_FILE_BYTES = 1 << 20 };
 #define GIB (INT64_C(1) << 30)
 
 /* ---- Limits ---- */
@@ -42,24 +42,23 @@ static mc_status read_limits(mc_loader *in, const mc_yaml *node) {
 
 /* ---- Endpoints and folders ---- */
 
-static mc_status read_endpoint(mc_loader *in, const char *text, const void *unused,
-                               const char **out) {
+mc_status mc_config_bind(mc_loader *in, const char *text, const void *unused, const char **out) {
     (void)unused;
-    const mc_config *config = in->config;
-    if (config->listen_count == MAX_ENDPOINTS)
-        return mc_config_fault(in, "there are more than %d endpoints", MAX_ENDPOINTS);
-    MC_TRY(mc_endpoint_to_bind(in->arena, text, in->folder, config->insecure, out, in->err));
-    for (size_t i = 0; i < config->listen_count; i++)
-        if (mc_endpoints_clash(*out, config->listen[i]))
-            return mc_config_fault(in, "endpoint '%.160s' is used twice: listen has %s", text,
-                                   config->listen[i]);
+    if (in->bound_count == MC_MOST_ENDPOINTS)
+        return mc_config_fault(in, "there are more than %d endpoints", MC_MOST_ENDPOINTS);
+    MC_TRY(mc_endpoint_to_bind(in->arena, text, in->folder, in->config->insecure, out, in->err));
+    for (size_t i = 0; i < in->bound_count; i++)
+        if (mc_endpoints_clash(*out, in->bound[i]))
+            return mc_config_fault(in, "endpoint '%.160s' is used twice: %s is already bound", text,
+                                   in->bound[i]);
+    in->bound[in->bound_count++] = *out;
     return MC_OK;
 }
 
 static mc_status read_endpoints(mc_loader *in, const mc_yaml *listen, const mc_yaml *workers) {
     mc_config *config = in->config;
     const mc_yaml usual = {.value = mc_str(MC_DEFAULT_ENDPOINT)};
-    MC_TRY(mc_config_texts(in, listen ? listen : &usual, "listen", read_endpoint, NULL,
+    MC_TRY(mc_config_texts(in, listen ? listen : &usual, "listen", mc_config_bind, NULL,
                            &config->listen, &config->listen_count));
     if (!workers)
         return MC_OK;
@@ -68,7 +67,7 @@ static mc_status read_endpoints(mc_loader *in, const mc_yaml *listen, const mc_y
     if (strstr(text, "inproc://") == text)
         return mc_config_fault(in,
                                "workers_listen is for other processes, which cannot reach inproc");
-    return read_endpoint(in, text, NULL, &config->workers_listen);
+    return mc_config_bind(in, text, NULL, &config->workers_listen);
 }
 
 static mc_status read_folder(mc_loader *in, const mc_yaml *node, const char *name,
@@ -102,9 +101,21 @@ static mc_status read_folders(mc_loader *in, const mc_yaml *node) {
 /* ---- The file ---- */
 
 static mc_status read_root(mc_loader *in, const mc_yaml *root) {
-    enum { LISTEN, WORKERS, INSECURE, DATA_DIR, READ_DIRS, LIMITS, PROGRAMS, MESHES, KEYS };
-    static const char *const keys[] = {"listen",    "workers_listen", "insecure", "data_dir",
-                                       "read_dirs", "limits",         "programs", "meshes"};
+    enum {
+        LISTEN,
+        WORKERS,
+        INSECURE,
+        DATA_DIR,
+        READ_DIRS,
+        LIMITS,
+        PROGRAMS,
+        MESHES,
+        PIPELINES,
+        KEYS
+    };
+    static const char *const keys[] = {"listen",   "workers_listen", "insecure",
+                                       "data_dir", "read_dirs",      "limits",
+                                       "programs", "meshes",         "pipelines"};
     const mc_yaml *got[KEYS];
     MC_TRY(mc_config_pick(in, root->value.kind == MC_NIL ? NULL : root, "the config", keys, KEYS,
                           got));
@@ -125,7 +136,9 @@ static mc_status read_root(mc_loader *in, const mc_yaml *root) {
     if (got[PROGRAMS])
         MC_TRY(mc_config_programs(in, got[PROGRAMS]));
     MC_TRY(mc_config_meshes(in, got[MESHES]));
-    return got[PROGRAMS] ? mc_config_check_programs(in, got[PROGRAMS]) : MC_OK;
+    if (got[PROGRAMS])
+        MC_TRY(mc_config_check_programs(in, got[PROGRAMS]));
+    return got[PIPELINES] ? mc_config_pipelines(in, got[PIPELINES]) : MC_OK;
 }
 
 static mc_status read_config(mc_loader *in, const char *name, const char *text, size_t size) {

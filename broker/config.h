@@ -51,7 +51,12 @@ static inline int32_t mc_config_workers(const mc_config *config) {
     return count;
 }
 
-typedef enum { MC_IN_INIT, MC_IN_PROGRAM, MC_IN_PIPELINE } mc_step_place;
+typedef enum {
+    MC_IN_INIT,
+    MC_IN_PROGRAM,
+    MC_IN_PIPELINE,
+    MC_IN_PIPELINE_ANYWHERE /* its selection has `?` */
+} mc_step_place;
 
 /* What only the workers' side can judge. Any function may be NULL. The loader adds the file and
  * line to their errors. */

@@ -3,14 +3,18 @@
 #ifndef MC_BROKER_CONFIG_NODE_H
 #define MC_BROKER_CONFIG_NODE_H
 
-#include "broker/config.h"
+#include "broker/pipeline/config.h"
 #include "broker/yaml.h"
+
+#define MC_MOST_ENDPOINTS 256
 
 typedef struct {
     mc_config *config;
     mc_arena *arena;
     const char *folder;
     mc_config_checks checks;
+    const char *bound[MC_MOST_ENDPOINTS];
+    size_t bound_count;
     int line; /* of what is being read, and so of a fault */
     mc_error *err;
 } mc_loader;
@@ -38,9 +42,17 @@ mc_status mc_config_size(mc_loader *in, const mc_yaml *node, int64_t min, int64_
 /* Checks the node's key. */
 mc_status mc_config_check_name(mc_loader *in, const mc_yaml *node, const char *noun);
 
+/* Reads an endpoint to bind, which no other may clash with. */
+mc_text_reader mc_config_bind;
+
+mc_status mc_config_inlet(mc_loader *in, const mc_yaml *node, mc_inlet_config *out);
+mc_status mc_config_outlet(mc_loader *in, const mc_yaml *node, bool for_errors,
+                           mc_outlet_config *out);
+
 /* The sections, in the order in which they are read. */
 mc_status mc_config_programs(mc_loader *in, const mc_yaml *node);
 mc_status mc_config_meshes(mc_loader *in, const mc_yaml *node);
 mc_status mc_config_check_programs(mc_loader *in, const mc_yaml *node); /* they may use plugins */
+mc_status mc_config_pipelines(mc_loader *in, const mc_yaml *node);
 
 #endif

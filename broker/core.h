@@ -26,6 +26,7 @@ typedef struct {
     bool may_batch; /* the worker reads several records from one frame */
     mc_bytes address;
     mc_msg msg;
+    int64_t id; /* to a pipeline: its request's */
 } mc_action;
 
 #define MC_NEVER INT64_MAX

@@ -5,6 +5,47 @@
 /* What is taken from one socket per poll. Polling costs more than routing does. */
 enum { TURN_MESSAGES = 256, TURN_BYTES = 64 << 10 };
 
+/* What is polled, before the pipelines' sockets. */
+enum { WORKERS, EXITS, CLIENTS, PIPE, OWN_SOURCES };
+
+static mc_value pipeline_status(void *context, mc_arena *arena) {
+    const mc_shell *shell = context;
+    mc_value all = mc_map(arena, shell->pipeline_count);
+    for (size_t i = 0; i < shell->pipeline_count; i++)
+        mc_map_add(&all, shell->sockets.config->pipelines[i].name,
+                   mc_pipeline_status(shell->pipelines[i], arena));
+    return all;
+}
+
+mc_status mc_shell_open(mc_shell *shell, const mc_config *config,
+                        const mc_launcher_options *launcher, mc_error *err) {
+    MC_TRY(mc_sockets_open(&shell->sockets, config, err));
+    MC_TRY(mc_launcher_new(config, launcher, shell->sockets.process_endpoint,
+                           shell->sockets.thread_endpoint, &shell->launcher, err));
+    shell->core = mc_core_new(config, zclock_mono());
+    shell->outboxes = calloc((size_t)mc_config_workers(config), sizeof *shell->outboxes);
+    shell->pipelines = calloc(config->pipeline_count + 1, sizeof(mc_pipeline *));
+    shell->sources =
+        calloc(OWN_SOURCES + config->pipeline_count * MC_PIPELINE_SOURCES, sizeof *shell->sources);
+    if (!shell->core || !shell->outboxes || !shell->pipelines || !shell->sources)
+        return mc_fail_memory(err);
+    mc_core_set_reporter(shell->core, (mc_pipeline_reporter){pipeline_status, shell});
+    for (size_t *i = &shell->pipeline_count; *i < config->pipeline_count; ++*i)
+        MC_TRY(mc_pipeline_new(config, (int32_t)*i, shell->core, &shell->pipelines[*i], err));
+    return MC_OK;
+}
+
+void mc_shell_close(mc_shell *shell) {
+    mc_launcher_destroy(&shell->launcher);
+    mc_core_destroy(&shell->core);
+    for (size_t i = 0; i < shell->pipeline_count; i++)
+        mc_pipeline_destroy(&shell->pipelines[i]);
+    mc_sockets_close(&shell->sockets);
+    free(shell->outboxes);
+    free(shell->pipelines);
+    free(shell->sources);
+}
+
 static void flush(mc_shell *shell, mc_outbox *box) {
     if (!mc_batch_send(&box->batch, zsock_resolve(shell->sockets.workers), box->address.data,
                        box->address.size))
@@ -47,6 +88,9 @@ static void perform(mc_shell *shell, mc_action *action) {
             mc_core_client_unreachable(shell->core);
         break;
     case MC_TO_PIPELINE:
+        shell->eventful = true;
+        mc_pipeline_reply(shell->pipelines[action->worker], &action->msg, action->id,
+                          shell->now_ms);
         break;
     case MC_TO_WORKER:
         send_to_worker(shell, action);
@@ -54,6 +98,7 @@ static void perform(mc_shell *shell, mc_action *action) {
     case MC_START_WORKER:
         if (mc_launcher_start(shell->launcher, action->worker, &err)) {
             mc_error_prefix(&err, "could not be started");
+            shell->eventful = true;
             mc_core_worker_exited(shell->core, action->worker, err.text, shell->now_ms);
         }
         break;
@@ -112,12 +157,21 @@ static void obey(mc_shell *shell, owner *boss) {
     if (!command)
         return;
     mc_core_drain(shell->core);
+    for (size_t i = 0; i < shell->pipeline_count; i++)
+        mc_pipeline_drain(shell->pipelines[i], !streq(command, "DRAIN"), shell->now_ms);
     if (streq(command, "DRAIN"))
         boss->awaits_drain = true;
     else
         mc_core_cancel_all(shell->core, shell->now_ms);
     boss->terminated = streq(command, "$TERM");
     zstr_free(&command);
+}
+
+static bool is_drained(const mc_shell *shell) {
+    for (size_t i = 0; i < shell->pipeline_count; i++)
+        if (!mc_pipeline_is_drained(shell->pipelines[i]))
+            return false;
+    return mc_core_pending(shell->core) == 0;
 }
 
 static void report(const mc_shell *shell, owner *boss) {
@@ -127,40 +181,66 @@ static void report(const mc_shell *shell, owner *boss) {
         zstr_sendx(boss->pipe, started ? "FAILED" : "READY", started ? err.text : "", NULL);
         boss->awaits_start = false;
     }
-    if (boss->awaits_drain && mc_core_pending(shell->core) == 0) {
+    if (boss->awaits_drain && is_drained(shell)) {
         zstr_sendx(boss->pipe, "DRAINED", "", NULL);
         boss->awaits_drain = false;
     }
 }
 
+/* Does all that is due, and gives the time of the next. */
+static int64_t advance(mc_shell *shell) {
+    int64_t next_ms;
+    do {
+        shell->now_ms = zclock_mono();
+        mc_core_tick(shell->core, shell->now_ms);
+        end_turn(shell);
+        next_ms = MC_NEVER;
+        for (size_t i = 0; i < shell->pipeline_count; i++) {
+            int64_t at_ms = mc_pipeline_advance(shell->pipelines[i], shell->now_ms);
+            next_ms = at_ms < next_ms ? at_ms : next_ms;
+        }
+        int64_t tick_ms = mc_core_tick(shell->core, shell->now_ms);
+        next_ms = tick_ms < next_ms ? tick_ms : next_ms;
+        shell->eventful = false;
+        end_turn(shell);
+    } while (shell->eventful);
+    return next_ms;
+}
+
+static void serve_sources(mc_shell *shell, owner *boss, int64_t until_ms) {
+    zmq_pollitem_t *sources = shell->sources;
+    size_t count = OWN_SOURCES;
+    for (size_t i = 0; i < shell->pipeline_count; i++)
+        count += mc_pipeline_sources(shell->pipelines[i], sources + count);
+    if (zmq_poll(sources, (int)count, until_ms > shell->now_ms ? until_ms - shell->now_ms : 0) <= 0)
+        return;
+    shell->now_ms = zclock_mono();
+    if (sources[WORKERS].revents)
+        drain_socket(shell, shell->sockets.workers, mc_core_from_worker);
+    if (sources[EXITS].revents)
+        reap_workers(shell);
+    if (sources[CLIENTS].revents)
+        drain_socket(shell, shell->sockets.clients, mc_core_from_client);
+    if (sources[PIPE].revents)
+        obey(shell, boss);
+    for (size_t at = OWN_SOURCES; at < count; at++)
+        for (size_t i = 0; sources[at].revents && i < shell->pipeline_count; i++)
+            mc_pipeline_readable(shell->pipelines[i], sources[at].socket);
+}
+
 void mc_shell_actor(zsock_t *pipe, void *argument) {
     mc_shell *shell = argument;
     owner boss = {pipe, .awaits_start = true};
-    enum { WORKERS, EXITS, CLIENTS, PIPE, SOURCES };
-    zmq_pollitem_t sources[SOURCES] = {
-        [WORKERS] = {zsock_resolve(shell->sockets.workers), 0, ZMQ_POLLIN},
-        [EXITS] = {NULL, mc_launcher_fd(shell->launcher), ZMQ_POLLIN},
-        [CLIENTS] = {zsock_resolve(shell->sockets.clients), 0, ZMQ_POLLIN},
-        [PIPE] = {zsock_resolve(pipe), 0, ZMQ_POLLIN},
-    };
+    shell->sources[WORKERS] =
+        (zmq_pollitem_t){zsock_resolve(shell->sockets.workers), 0, ZMQ_POLLIN};
+    shell->sources[EXITS] = (zmq_pollitem_t){NULL, mc_launcher_fd(shell->launcher), ZMQ_POLLIN};
+    shell->sources[CLIENTS] =
+        (zmq_pollitem_t){zsock_resolve(shell->sockets.clients), 0, ZMQ_POLLIN};
+    shell->sources[PIPE] = (zmq_pollitem_t){zsock_resolve(pipe), 0, ZMQ_POLLIN};
     zsock_signal(pipe, 0);
-    while (!boss.terminated) {
-        shell->now_ms = zclock_mono();
-        int64_t wait_ms = mc_core_tick(shell->core, shell->now_ms) - shell->now_ms;
-        end_turn(shell);
+    for (int64_t next_ms = advance(shell); !boss.terminated; next_ms = advance(shell)) {
         report(shell, &boss);
-        if (zmq_poll(sources, SOURCES, wait_ms > 0 ? wait_ms : 0) <= 0)
-            continue;
-        shell->now_ms = zclock_mono();
-        if (sources[WORKERS].revents)
-            drain_socket(shell, shell->sockets.workers, mc_core_from_worker);
-        if (sources[EXITS].revents)
-            reap_workers(shell);
-        if (sources[CLIENTS].revents)
-            drain_socket(shell, shell->sockets.clients, mc_core_from_client);
-        if (sources[PIPE].revents)
-            obey(shell, &boss);
+        serve_sources(shell, &boss, next_ms);
     }
-    end_turn(shell);
     mc_launcher_destroy(&shell->launcher);
 }

@@ -4,6 +4,7 @@
 
 #include "broker/core.h"
 #include "broker/launcher.h"
+#include "broker/pipeline/pipeline.h"
 #include "broker/sockets.h"
 #include "codec/wire.h"
 
@@ -20,8 +21,18 @@ typedef struct {
     mc_core *core;
     mc_launcher *launcher;
     mc_outbox *outboxes, *filled; /* one per worker, and a list of those in use */
+    mc_pipeline **pipelines;
+    size_t pipeline_count;
+    zmq_pollitem_t *sources;
     int64_t now_ms;
+    bool eventful; /* an action has led to more that is due */
 } mc_shell;
+
+/* Binds all sockets, and launches nothing yet. `shell` starts zeroed; close it after a failure too.
+ * The config and the options must outlive it. */
+mc_status mc_shell_open(mc_shell *shell, const mc_config *config,
+                        const mc_launcher_options *launcher, mc_error *err);
+void mc_shell_close(mc_shell *shell);
 
 /* A zactor function over an mc_shell. It destroys the launcher before it returns.
  *

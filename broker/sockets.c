@@ -25,7 +25,7 @@ static mc_status check_ipc_path(const char *path, mc_error *err) {
 }
 
 /* Not zsock_bind, which picks its own port for `*`, racing with other programs. */
-static mc_status bind_to(zsock_t *socket, const char *endpoint, char resolved[256], mc_error *err) {
+mc_status mc_socket_bind(zsock_t *socket, const char *endpoint, char resolved[256], mc_error *err) {
     mc_status status = ipc_path(endpoint) ? check_ipc_path(ipc_path(endpoint), err) : MC_OK;
     zsock_set_ipv6(socket, strchr(endpoint, '[') != NULL);
     if (status == MC_OK && zmq_bind(zsock_resolve(socket), endpoint) != 0)
@@ -57,8 +57,8 @@ static mc_status open_clients(mc_sockets *sockets, mc_error *err) {
     zmq_setsockopt(zsock_resolve(sockets->clients), ZMQ_MAXMSGSIZE, &frame_limit,
                    sizeof frame_limit);
     for (; sockets->listening < config->listen_count; sockets->listening++)
-        MC_TRY(bind_to(sockets->clients, config->listen[sockets->listening],
-                       sockets->listening ? NULL : sockets->endpoint, err));
+        MC_TRY(mc_socket_bind(sockets->clients, config->listen[sockets->listening],
+                              sockets->listening ? NULL : sockets->endpoint, err));
     return MC_OK;
 }
 
@@ -66,16 +66,16 @@ static mc_status open_workers(mc_sockets *sockets, mc_error *err) {
     MC_TRY(new_router(&sockets->workers, err));
     zsock_set_rcvhwm(sockets->workers, 0); /* credits bound it */
     if (sockets->config->workers_listen)
-        MC_TRY(bind_to(sockets->workers, sockets->config->workers_listen, sockets->workers_endpoint,
-                       err));
+        MC_TRY(mc_socket_bind(sockets->workers, sockets->config->workers_listen,
+                              sockets->workers_endpoint, err));
     char dir[] = "/tmp/meshcast-XXXXXX"; /* mode 0700; $TMPDIR may be too long for a socket */
     if (!mkdtemp(dir))
         return mc_fail(err, MC_FAILED, "cannot make a folder in /tmp for the workers' socket: %m");
     memcpy(sockets->private_dir, dir, sizeof dir);
     snprintf(sockets->process_endpoint, sizeof sockets->process_endpoint, "ipc://%s/workers", dir);
     snprintf(sockets->thread_endpoint, sizeof sockets->thread_endpoint, "inproc://%s", dir);
-    MC_TRY(bind_to(sockets->workers, sockets->process_endpoint, NULL, err));
-    return bind_to(sockets->workers, sockets->thread_endpoint, NULL, err);
+    MC_TRY(mc_socket_bind(sockets->workers, sockets->process_endpoint, NULL, err));
+    return mc_socket_bind(sockets->workers, sockets->thread_endpoint, NULL, err);
 }
 
 mc_status mc_sockets_open(mc_sockets *sockets, const mc_config *config, mc_error *err) {
@@ -84,16 +84,16 @@ mc_status mc_sockets_open(mc_sockets *sockets, const mc_config *config, mc_error
     return open_workers(sockets, err);
 }
 
-static void remove_ipc_file(const char *endpoint) {
+void mc_socket_remove_file(const char *endpoint) {
     if (ipc_path(endpoint))
         unlink(ipc_path(endpoint));
 }
 
 void mc_sockets_close(mc_sockets *sockets) {
     for (size_t i = 0; i < sockets->listening; i++)
-        remove_ipc_file(sockets->config->listen[i]);
-    remove_ipc_file(sockets->workers_endpoint);
-    remove_ipc_file(sockets->process_endpoint);
+        mc_socket_remove_file(sockets->config->listen[i]);
+    mc_socket_remove_file(sockets->workers_endpoint);
+    mc_socket_remove_file(sockets->process_endpoint);
     if (*sockets->private_dir)
         rmdir(sockets->private_dir);
     zsock_destroy(&sockets->clients);

@@ -20,4 +20,10 @@ mc_status mc_sockets_open(mc_sockets *sockets, const mc_config *config, mc_error
 /* Removes the ipc files. Replies still being sent get a few more seconds, in the background. */
 void mc_sockets_close(mc_sockets *sockets);
 
+/* Binds any socket, never taking over an ipc path that is in use. `resolved` may be NULL. */
+mc_status mc_socket_bind(zsock_t *socket, const char *endpoint, char resolved[256], mc_error *err);
+
+/* Removes what binding the endpoint left in the file system. */
+void mc_socket_remove_file(const char *endpoint);
+
 #endif

@@ -4,10 +4,10 @@
 #include "cli/show.h"
 #include "codec/select.h"
 
-static const char help[] =
-    "usage: meshcast status [OPTIONS]\n\n"
-    "Shows a broker's workers by coordinates, its queues and its counters.\n\n" MC_CONNECT_HELP
-    "  --json              print the result of broker.status as JSON\n";
+static const char help[] = "usage: meshcast status [OPTIONS]\n\n"
+                           "Shows a broker's workers by coordinates, its pipelines, queues and "
+                           "counters.\n\n" MC_CONNECT_HELP
+                           "  --json              print the result of broker.status as JSON\n";
 
 static mc_status print_mesh(mc_arena *arena, mc_pair mesh, mc_error *err) {
     static const char *const keys[] = {"rank",   "state",   "device",    "kernels", "pid",
@@ -25,6 +25,22 @@ static mc_status print_mesh(mc_arena *arena, mc_pair mesh, mc_error *err) {
     }
     mc_table_print(&table);
     return MC_OK;
+}
+
+static void print_pipelines(mc_arena *arena, mc_value pipelines) {
+    static const char *const keys[] = {"state",   "in",     "out",   "errors", "dropped",
+                                       "pending", "missed", "bytes", "from",   "cause"};
+    if (pipelines.kind != MC_MAP || pipelines.size == 0)
+        return;
+    mc_table table = {arena, pipelines.size};
+    for (uint32_t row = 0; row < table.rows; row++) {
+        mc_table_set(&table, mc_table_column(&table, 0, "pipeline"), row, pipelines.pairs[row].key);
+        for (size_t i = 0; i < MC_COUNT(keys); i++)
+            mc_table_set(&table, mc_table_column(&table, 0, keys[i]), row,
+                         mc_map_get(pipelines.pairs[row].value, keys[i]));
+    }
+    puts("");
+    mc_table_print(&table);
 }
 
 static void print_numbers(mc_arena *arena, mc_value status, const char *key) {
@@ -51,6 +67,7 @@ static mc_status print_status(mc_arena *arena, const char *endpoint, bool json, 
                  mc_value_equal(mc_map_get(status, "draining"), mc_bool(true)) ? ", draining" : "");
     for (uint32_t i = 0; i < meshes.size; i++)
         MC_TRY(print_mesh(arena, meshes.pairs[i], err));
+    print_pipelines(arena, mc_map_get(status, "pipelines"));
     print_numbers(arena, status, "queues");
     print_numbers(arena, status, "counters");
     return mc_arena_check(arena, err);

@@ -7,4 +7,7 @@ target_link_libraries(mc_codec PUBLIC PkgConfig::MSGPACK m)
 add_library(mc_wire STATIC wire.c)
 target_link_libraries(mc_wire PUBLIC mc_codec PkgConfig::ZMQ)
 
+add_library(mc_json STATIC json.c)
+target_link_libraries(mc_json PUBLIC mc_codec PRIVATE PkgConfig::JANSSON)
+
 include(files.cmake)

@@ -58,6 +58,17 @@ size_t mc_value_bytes(mc_value value) {
     return sum.values + sum.bytes;
 }
 
+int mc_value_depth(mc_value value) {
+    if (value.kind == MC_TENSOR)
+        return value.tensor->scaling ? 3 : 2;
+    int deepest = 0;
+    for (size_t i = 0; value.kind >= MC_LIST && i < child_count(&value); i++) {
+        int depth = mc_value_depth(children(&value)[i]);
+        deepest = depth > deepest ? depth : deepest;
+    }
+    return deepest + (value.kind >= MC_LIST);
+}
+
 typedef struct {
     uint8_t *at;
     mc_msg *msg;

@@ -61,4 +61,7 @@ mc_status mc_encode(mc_value value, size_t frame_from, mc_msg *msg, mc_error *er
 /* The least that the value takes on the wire: its text and data, and a byte for each part. */
 size_t mc_value_bytes(mc_value value);
 
+/* How deeply its lists and maps nest on the wire. */
+int mc_value_depth(mc_value value);
+
 #endif

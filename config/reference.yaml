@@ -41,3 +41,16 @@ meshes:
         args:
           x: {dtype: float32, shape: [2, 2], data: [1, 2, -3, 4]}
           out: w
+    # plugins: [libdark_frame.so]   # your own actors, as shared libraries
+    # command: [python3, filter.py] # or a worker in any language, in place of meshcast's
+
+# Streams that pass through the mesh. docs/pipelines.md has every key.
+pipelines:
+  project:
+    from: {socket: pull, bind: "tcp://127.0.0.1:*", format: raw, dtype: float32, shape: [-1, 2]}
+    steps: # requests; the message, then each step's result, becomes `x`
+      - {actor: worker, op: run, select: "?", retries: 1, args: {program: project}}
+    to:
+      - {socket: push, bind: "tcp://127.0.0.1:*", format: pyzmq}
+      - {socket: pub, bind: "tcp://127.0.0.1:*", format: meshcast, when_full: drop}
+    errors: {socket: push, bind: "tcp://127.0.0.1:*"}

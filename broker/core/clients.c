@@ -163,6 +163,9 @@ mc_status mc_core_from_pipeline(mc_core *core, int32_t pipeline, mc_arena *arena
                                  .timeout_ms = core->config->limits.timeout_ms}};
     mc_target target;
     MC_TRY(check_size(core, origin.bytes, 0, err));
+    if (mc_value_depth(request) > MC_MAX_DEPTH)
+        return mc_fail(err, MC_TOO_LARGE, "lists and maps would nest more than %d deep",
+                       MC_MAX_DEPTH);
     MC_TRY(mc_spec_parse(request, &origin.spec, err));
     MC_TRY(mc_find_target(core, &origin.spec, &target, err));
     if (starts && target.stateful)

@@ -33,6 +33,7 @@ static mc_status encode(const mc_core *core, const mc_origin *origin, mc_value r
 static mc_status try_send(mc_core *core, const mc_origin *origin, mc_value reply, mc_error *err) {
     mc_action action = {origin->client->pipeline < 0 ? MC_TO_CLIENT : MC_TO_PIPELINE,
                         origin->client->pipeline, false, mc_bytes_ref(origin->client->address)};
+    action.id = origin->spec.id.integer;
     if (encode(core, origin, reply, &action.msg, err)) {
         mc_action_clear(&action);
         return err->code;
@@ -57,8 +58,12 @@ static void send_error(mc_core *core, const mc_origin *origin, const mc_error *w
     mc_value reply = start_reply(pairs, origin, false);
     mc_map_add(&reply, "error", fault_value(error, (mc_fault){why->code, why->text}));
     core->counters.errors[why->code]++;
-    if (try_send(core, origin, reply, &err))
-        core->counters.undelivered_replies++;
+    if (try_send(core, origin, reply, &err) == MC_OK)
+        return;
+    core->counters.undelivered_replies++;
+    if (origin->client->pipeline >= 0) /* or it would wait for ever */
+        mc_core_emit(core, (mc_action){MC_TO_PIPELINE, origin->client->pipeline,
+                                       .id = origin->spec.id.integer});
 }
 
 /* `arena` is where the reply was built, or NULL if there was no memory for one. */

@@ -1,5 +1,5 @@
-/* A request's keys. */
-#include "broker/core/state.h"
+#include "broker/core/spec.h"
+
 #include "meshcast/version.h"
 
 const char *const mc_mode_names[] = {"call", "first", "stream", "cast", NULL};

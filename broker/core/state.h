@@ -4,22 +4,11 @@
 
 #include "broker/core.h"
 #include "broker/core/meter.h"
+#include "broker/core/spec.h"
 
 #define HASH_NONFATAL_OOM 1
 #include <uthash.h>
 #include <utlist.h>
-
-typedef enum { MC_MODE_CALL, MC_MODE_FIRST, MC_MODE_STREAM, MC_MODE_CAST } mc_mode;
-extern const char *const mc_mode_names[];
-
-/* A request's keys. The values live in its arena. */
-typedef struct {
-    const char *actor, *op, *mesh, *select, *keep;
-    mc_value args, id, meta, split;
-    mc_mode mode;
-    bool frames, joins;
-    int64_t join_axis, timeout_ms, retries;
-} mc_spec;
 
 typedef struct mc_client {
     mc_bytes address;
@@ -182,10 +171,6 @@ size_t mc_core_held_bytes(const mc_core *core);
 
 /* clients.c */
 void mc_clients_destroy(mc_core *core);
-
-/* spec.c. Keys that are absent leave `out` as it was. The id is read apart, as refusals echo it. */
-mc_status mc_spec_parse(mc_value request, mc_spec *out, mc_error *err);
-mc_value mc_spec_id(mc_value request);
 
 /* target.c. The slice that `spec` would get now. It says whether that used `?`, and whether the op
  * keeps state on its workers. */

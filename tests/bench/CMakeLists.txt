@@ -1,5 +1,7 @@
 add_library(mc_bench_peers STATIC peers.c)
-target_link_libraries(mc_bench_peers PUBLIC mc_codec PkgConfig::ZMQ)
+target_link_libraries(mc_bench_peers PUBLIC mc_codec PkgConfig::ZMQ Threads::Threads)
 
-add_executable(bench_broker broker.c)
-target_link_libraries(bench_broker PRIVATE mc_bench_peers)
+foreach(name broker pipeline)
+  add_executable(bench_${name} ${name}.c)
+  target_link_libraries(bench_${name} PRIVATE mc_bench_peers)
+endforeach()

@@ -9,8 +9,7 @@
 #include <unistd.h>
 #include <zmq.h>
 
-enum { ROUNDS = 11, IDLE_SECONDS = 5 };
-#define ROUND_SECONDS 0.4
+enum { IDLE_SECONDS = 5 };
 
 typedef struct {
     const char *name;
@@ -18,7 +17,15 @@ typedef struct {
     int in_flight;
 } load;
 
-static void send_request(void *socket, mc_msg *request) {
+typedef struct {
+    void *socket;
+    mc_msg *request;
+    size_t bytes;
+} side;
+
+static void send_request(void *context) {
+    void *socket = ((side *)context)->socket;
+    mc_msg *request = ((side *)context)->request;
     for (uint32_t i = 0; i < request->count; i++) {
         mc_bytes frame = mc_msg_frames(request)[i];
         int more = i + 1 < request->count ? ZMQ_SNDMORE : 0;
@@ -28,30 +35,17 @@ static void send_request(void *socket, mc_msg *request) {
 }
 
 /* An error would be shorter than the payload, or have no second frame. */
-static void receive_reply(void *socket, const load *work) {
+static void receive_reply(void *context) {
+    const side *from = context;
     zmq_msg_t part;
     zmq_msg_init(&part);
     do
-        bench_require(zmq_msg_recv(&part, socket, 0) >= 0, "no reply");
+        bench_require(zmq_msg_recv(&part, from->socket, 0) >= 0, "no reply");
     while (zmq_msg_more(&part));
-    bench_require(zmq_msg_size(&part) >= work->bytes &&
+    bench_require(zmq_msg_size(&part) >= from->bytes &&
                       memmem(zmq_msg_data(&part), zmq_msg_size(&part), "xxxxxxxx", 8),
                   "the reply is no echo");
     zmq_msg_close(&part);
-}
-
-static double requests_per_second(void *socket, mc_msg *request, const load *work) {
-    double start = bench_seconds();
-    long done = 0;
-    for (int i = 0; i < work->in_flight; i++)
-        send_request(socket, request);
-    for (; bench_seconds() - start < ROUND_SECONDS; done++) {
-        receive_reply(socket, work);
-        send_request(socket, request);
-    }
-    for (int i = 0; i < work->in_flight; i++, done++)
-        receive_reply(socket, work);
-    return (double)done / (bench_seconds() - start);
 }
 
 static mc_msg make_request(const load *work) {
@@ -75,16 +69,8 @@ static mc_msg make_request(const load *work) {
 
 static void compare(void *ours, void *peer, const load *work) {
     mc_msg request = make_request(work);
-    double rates[2][ROUNDS], ratios[ROUNDS];
-    for (int round = 0; round < ROUNDS; round++) {
-        for (int turn = 0, side = round % 2; turn < 2; turn++, side = !side)
-            rates[side][round] = requests_per_second(side ? peer : ours, &request, work);
-        ratios[round] = rates[0][round] / rates[1][round];
-    }
-    double ratio = bench_median(ratios, ROUNDS);
-    printf("%-28s %12.0f %12.0f %7.2f  (%.2f to %.2f)\n", work->name,
-           bench_median(rates[0], ROUNDS), bench_median(rates[1], ROUNDS), ratio, ratios[0],
-           ratios[ROUNDS - 1]);
+    bench_compare(&(bench_load){work->name, work->in_flight, send_request, receive_reply},
+                  &(side){ours, &request, work->bytes}, &(side){peer, &request, work->bytes});
     mc_msg_clear(&request);
 }
 
@@ -113,7 +99,7 @@ static pid_t worker_pid(void *socket) {
                            mc_entry("mode", mc_str("first")));
     mc_error err;
     bench_require(arena && mc_encode(whoami, MC_FRAMES_NEVER, &request, &err) == MC_OK, "encode");
-    send_request(socket, &request);
+    send_request(&(side){socket, &request});
     mc_bytes frame = {NULL, text, (size_t)zmq_recv(socket, text, sizeof text, 0)};
     bench_require(frame.size <= sizeof text && mc_decode(arena, &frame, 1, &reply, &err) == MC_OK,
                   "whoami");
@@ -139,14 +125,14 @@ int main(int argc, char **argv) {
                                  {"16 MiB echo, 2 in flight", 16 << 20, 2}};
     bench_require(argc == 2 || argc == 3, "usage: bench_broker PATH/TO/meshcast [TEXT]");
     const char *only = argc == 3 ? argv[2] : "";
-    char config[200], to_back[100];
+    char config[200];
     const char *listen = bench_tcp(), *front = bench_tcp(), *back = bench_ipc("back");
     snprintf(config, sizeof config, "listen: %s\nmeshes: {main: {shape: w=1, devices: cpu}}\n",
              listen);
-    snprintf(to_back, sizeof to_back, ">%s", back);
+
     pid_t pids[] = {bench_meshcast(argv[1], config), 0};
-    bench_proxy(ZMQ_ROUTER, front, ZMQ_DEALER, back);
-    bench_proxy(ZMQ_DEALER, to_back, -1, NULL);
+    bench_proxies(&(bench_hop){ZMQ_ROUTER, front, ZMQ_DEALER, back}, 1);
+    bench_proxies(&(bench_hop){ZMQ_DEALER, back, -1, .connects = true}, 1);
 
     void *context = zmq_ctx_new();
     void *ours = bench_socket(context, ZMQ_DEALER, listen),

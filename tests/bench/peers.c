@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <ftw.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +13,8 @@
 #include <unistd.h>
 #include <zmq.h>
 
-enum { MOST = 32, PATIENCE_MS = 20000 };
+enum { MOST = 32, PATIENCE_MS = 20000, ROUNDS = 21 };
+#define ROUND_SECONDS 0.3
 
 static char folder[] = "/tmp/meshcast-bench-XXXXXX";
 static char endpoints[MOST][80];
@@ -26,7 +28,7 @@ void bench_require(bool condition, const char *what) {
     exit(1);
 }
 
-double bench_seconds(void) {
+static double seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
@@ -36,9 +38,35 @@ static int compare(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-double bench_median(double *values, size_t count) {
+static double median(double *values, size_t count) {
     qsort(values, count, sizeof *values, compare);
     return values[count / 2];
+}
+
+static double rate(const bench_load *load, void *side) {
+    double start = seconds();
+    long done = 0;
+    for (int i = 0; i < load->in_flight; i++)
+        load->send(side);
+    for (; seconds() - start < ROUND_SECONDS; done++) {
+        load->receive(side);
+        load->send(side);
+    }
+    for (int i = 0; i < load->in_flight; i++, done++)
+        load->receive(side);
+    return (double)done / (seconds() - start);
+}
+
+void bench_compare(const bench_load *load, void *ours, void *peer) {
+    double rates[2][ROUNDS], ratios[ROUNDS];
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int turn = 0, side = round % 2; turn < 2; turn++, side = !side)
+            rates[side][round] = rate(load, side ? peer : ours);
+        ratios[round] = rates[0][round] / rates[1][round];
+    }
+    double ratio = median(ratios, ROUNDS);
+    printf("%-28s %12.0f %12.0f %7.2f  (%.2f to %.2f)\n", load->name, median(rates[0], ROUNDS),
+           median(rates[1], ROUNDS), ratio, ratios[0], ratios[ROUNDS - 1]);
 }
 
 static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *place) {
@@ -117,15 +145,25 @@ static _Noreturn void echo(void *socket) {
     exit(1);
 }
 
-void bench_proxy(int front_type, const char *front, int back_type, const char *back) {
+static void *child_context;
+
+static void *run_hop(void *argument) {
+    const bench_hop *hop = argument;
+    void *front = open_socket(child_context, hop->front_type, hop->front, hop->connects);
+    if (hop->back_type < 0)
+        echo(front);
+    zmq_proxy(front, open_socket(child_context, hop->back_type, hop->back, hop->connects), NULL);
+    exit(1);
+}
+
+void bench_proxies(const bench_hop *hops, size_t count) {
     if (!in_new_child())
         return;
-    void *context = zmq_ctx_new();
-    void *socket = open_socket(context, front_type, front + (*front == '>'), *front == '>');
-    if (back_type < 0)
-        echo(socket);
-    zmq_proxy(socket, open_socket(context, back_type, back + (*back == '>'), *back == '>'), NULL);
-    exit(1);
+    child_context = zmq_ctx_new();
+    for (size_t i = 1; i < count; i++)
+        bench_require(pthread_create(&(pthread_t){0}, NULL, run_hop, (void *)&hops[i]) == 0,
+                      "thread");
+    run_hop((void *)hops);
 }
 
 pid_t bench_meshcast(const char *program, const char *config) {

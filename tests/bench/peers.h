@@ -7,10 +7,17 @@
 #include <sys/types.h>
 
 void bench_require(bool condition, const char *what);
-double bench_seconds(void);
 
-/* Sorts the values. */
-double bench_median(double *values, size_t count);
+/* A closed loop: one `send` follows each `receive`. */
+typedef struct {
+    const char *name;
+    int in_flight;
+    void (*send)(void *side), (*receive)(void *side);
+} bench_load;
+
+/* Runs the load on both sides in interleaved rounds. Prints each side's median rate, and the median
+ * and range of the rounds' ratios. */
+void bench_compare(const bench_load *load, void *ours, void *peer);
 
 /* An endpoint in a private folder, which goes when the benchmark ends. */
 const char *bench_ipc(const char *name);
@@ -18,10 +25,17 @@ const char *bench_ipc(const char *name);
 /* A tcp endpoint on loopback whose port was free a moment ago. */
 const char *bench_tcp(void);
 
-/* Runs zmq_proxy in a child process, between two new sockets. An endpoint that starts with '>' is
- * connected, and any other bound. With a `back_type` of -1 the front socket echoes. Start all
- * children before making a ZeroMQ context. */
-void bench_proxy(int front_type, const char *front, int back_type, const char *back);
+typedef struct {
+    int front_type;
+    const char *front;
+    int back_type; /* -1: the front socket echoes */
+    const char *back;
+    bool connects; /* rather than binds */
+} bench_hop;
+
+/* One child process, with a zmq_proxy thread for each hop. Start all children before making a
+ * ZeroMQ context. */
+void bench_proxies(const bench_hop *hops, size_t count);
 
 /* Runs `PROGRAM up` on the config's text, and waits until it is ready. */
 pid_t bench_meshcast(const char *program, const char *config);

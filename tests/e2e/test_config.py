@@ -34,7 +34,7 @@ def test_shipped_configs_run(config):
         ("    init: [{op: lode}]", "lode"),
         ("    init: [{op: load, args: {paht: w.npy}}]", "paht"),
         ("    init: [{op: all_reduce, args: {x: w}}]", "init"),
-        ("pipelines: {}", "not supported"),
+        ("pipelines: [a]", "must be a map"),
     ],
 )
 def test_a_fault_gives_file_and_line(tmp_path, command, line, cause):

@@ -1,0 +1,32 @@
+#include "broker/pipeline/port.h"
+
+#include "broker/sockets.h"
+
+mc_status mc_port_open(mc_port *port, const mc_port_config *config, int type, mc_error *err) {
+    *port = (mc_port){config, zsock_new(type)};
+    return port->socket ? MC_OK
+                        : mc_fail(err, MC_FAILED, "cannot make a socket: %s", zmq_strerror(errno));
+}
+
+mc_status mc_port_attach(mc_port *port, mc_error *err) {
+    snprintf(port->endpoint, sizeof port->endpoint, "%s", port->config->endpoints[0]);
+    for (; port->attached < port->config->endpoint_count; port->attached++) {
+        const char *endpoint = port->config->endpoints[port->attached];
+        if (port->config->binds) {
+            MC_TRY(mc_socket_bind(port->socket, endpoint, port->attached ? NULL : port->endpoint,
+                                  err));
+            continue;
+        }
+        zsock_set_ipv6(port->socket, strchr(endpoint, '[') != NULL);
+        if (zmq_connect(zsock_resolve(port->socket), endpoint) != 0)
+            return mc_fail(err, MC_FAILED, "cannot connect to %s: %s", endpoint,
+                           zmq_strerror(errno));
+    }
+    return MC_OK;
+}
+
+void mc_port_close(mc_port *port) {
+    for (size_t i = 0; i < port->attached && port->config->binds; i++)
+        mc_socket_remove_file(port->config->endpoints[i]);
+    zsock_destroy(&port->socket);
+}

@@ -1,0 +1,80 @@
+"""Producers and consumers on the far side of a pipeline."""
+
+import msgpack
+import zmq
+from harness import Broker, eventually, open_socket, tensor
+
+KINDS = {"push": zmq.PUSH, "pull": zmq.PULL, "pub": zmq.XPUB, "sub": zmq.SUB}
+
+
+def port(socket, **keys):
+    """A socket of a pipeline's config, on a free port."""
+    return {"socket": socket, "bind": "tcp://127.0.0.1:*", **keys}
+
+
+def message(x, **meta):
+    return msgpack.packb({"x": tensor(x), "meta": meta})
+
+
+def unpack(frames):
+    """A message in format meshcast, with its tensors' frames put in place."""
+
+    def fill(entry):
+        return (
+            entry | {"data": frames[entry["data"]]} if isinstance(entry.get("data"), int) else entry
+        )
+
+    return msgpack.unpackb(frames[0], object_hook=fill)
+
+
+class Streams(Broker):
+    """A broker with one pipeline, `p`."""
+
+    def __init__(self, folder, config, **options):
+        super().__init__(folder, config, **options)
+        self.control = self.client()
+        self.sockets = []
+
+    def status(self):
+        status = self.control.call("broker.status")["pipelines"]["p"]
+        assert status["in"] == sum(status[key] for key in ("out", "errors", "dropped", "pending"))
+        return status
+
+    def wait_for(self, **counts):
+        return eventually(lambda: (status := self.status()).items() >= counts.items() and status)
+
+    def attach(self, kind, endpoint, binds=False, **options):
+        socket = open_socket(KINDS[kind], **options)
+        self.sockets.append(socket)
+        (socket.bind if binds else socket.connect)(endpoint)
+        return socket
+
+    def producer(self, kind="push", **options):
+        socket = self.attach(kind, self.status()["from"], **options)
+        if kind == "pub":
+            socket.recv()  # the pipeline's subscription
+        return socket
+
+    def consumer(self, index=0, **options):
+        return self.attach("pull", self.status()["to"][index]["endpoint"], **options)
+
+    def subscriber(self, index, send, topic=b"", **options):
+        """Calls `send` until a message has come through, and gives the socket."""
+        socket = self.attach(
+            "sub", self.status()["to"][index]["endpoint"], subscribe=topic, **options
+        )
+        eventually(lambda: send() or socket.poll(50))
+        status = self.wait_for(pending=0)
+        for _ in range(status["to"][index]["sent"]):
+            socket.recv_multipart()
+        return socket
+
+    def errors(self):
+        return self.attach("pull", self.status()["errors_to"]["endpoint"])
+
+    def __exit__(self, *error):
+        try:
+            super().__exit__(*error)
+        finally:
+            for socket in self.sockets:
+                socket.close()

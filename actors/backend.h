@@ -36,6 +36,7 @@ typedef enum {
 } mc_scale_rule;
 
 /* q = mc_float8_encode(x * scale). */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): inputs first, as in every job */
 typedef struct {
     const void *x;
     mc_dtype dtype; /* wide */
@@ -44,10 +45,10 @@ typedef struct {
     mc_scale_rule rule;
     const void *given; /* a float per block. Under AMAX and POW2: NULL, or amaxes to use for x's */
     bool inverse;      /* under AMAX and POW2, `scales` takes 1 / scale */
+    bool transpose;    /* `q` and `scales` are written transposed. `blocks` and `given` are x's */
     uint8_t *q;
     void *scales;
     float *seen_amax; /* NULL, or with one block and `given`: takes max |x|, in the same pass */
-    bool transpose;   /* `q` and `scales` are written transposed. `blocks` and `given` are x's */
 } mc_quantize_job;
 
 /* Casts that find their own amaxes, in any order. The array is the caller's, in host memory, and is

@@ -100,17 +100,16 @@ static void bench_casts(const matrix *m) {
     static const struct {
         const char *name;
         int64_t rows, cols;
-        bool one_pass;
         mc_scale_rule rule;
-        bool transpose;
-    } casts[] = {{"tensorwise, two passes", 0, 0, false, MC_RULE_AMAX},
-                 {"given scale", 0, 0, true, MC_RULE_GIVEN}, /* the one that the row above found */
-                 {"columnwise, two passes", 0, 1, false, MC_RULE_AMAX},
-                 {"rowwise", 1, 0, true, MC_RULE_AMAX},
-                 {"1x128", 1, 128, true, MC_RULE_AMAX},
-                 {"128x128", 128, 128, true, MC_RULE_AMAX},
-                 {"128x1, transposed", 128, 1, true, MC_RULE_AMAX, true},
-                 {"MXFP8", 1, 32, true, MC_RULE_MX_FLOOR}};
+        bool one_pass, transpose;
+    } casts[] = {{"tensorwise, two passes", 0, 0, MC_RULE_AMAX, false},
+                 {"given scale", 0, 0, MC_RULE_GIVEN, true}, /* the one that the row above found */
+                 {"columnwise, two passes", 0, 1, MC_RULE_AMAX, false},
+                 {"rowwise", 1, 0, MC_RULE_AMAX, true},
+                 {"1x128", 1, 128, MC_RULE_AMAX, true},
+                 {"128x128", 128, 128, MC_RULE_AMAX, true},
+                 {"128x1, transposed", 128, 1, MC_RULE_AMAX, true, true},
+                 {"MXFP8", 1, 32, MC_RULE_MX_FLOOR, true}};
     int64_t moved = m->rows * m->cols * (int64_t)(mc_dtype_bytes(m->dtype) + 1);
     mc_quantize_job job;
     for (size_t i = 0; i < COUNT_OF(casts); i++) {

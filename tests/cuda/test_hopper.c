@@ -63,10 +63,7 @@ static void tma_cast_many(void **state) {
 
 /* A part of a dense tensor, with its axes reordered. */
 typedef struct {
-    int32_t ndim;
-    int64_t whole[5], count[5], step[5];
-    int32_t axes[5];
-    int skew;
+    int32_t ndim, whole[5], count[5], step[5], axes[5], skew;
     mc_kernel kernel;
 } part;
 

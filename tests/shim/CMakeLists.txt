@@ -8,7 +8,8 @@ set_source_files_properties(${kernels} PROPERTIES
 
 add_library(meshcast_cuda_shim SHARED ${MC_CUDA_SOURCES} ${PROJECT_SOURCE_DIR}/cuda/collective.c
             cublaslt.cpp fibers.cpp nccl.cpp runtime.cpp tma.cpp wgmma.cpp)
-set_target_properties(meshcast_cuda_shim PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden)
+set_target_properties(meshcast_cuda_shim PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF
+                      CXX_VISIBILITY_PRESET hidden)
 target_include_directories(meshcast_cuda_shim PRIVATE include)
 target_link_libraries(meshcast_cuda_shim PRIVATE mc_cuda_plan Threads::Threads ${CMAKE_DL_LIBS})
 

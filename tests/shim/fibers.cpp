@@ -1,10 +1,9 @@
 /* A block's threads as fibers. The runtime's lock is held throughout, so all state is global. */
-#undef _FORTIFY_SOURCE /* its longjmp refuses to change stacks */
-
 #include "tests/shim/shim.h"
 
 #include <algorithm>
 #include <csetjmp>
+#include <dlfcn.h>
 #include <random>
 #include <sys/mman.h>
 #include <ucontext.h>
@@ -53,11 +52,15 @@ void arrive(void *save, fiber &from) {
         __sanitizer_finish_switch_fiber(save, &from.stack, &from.stack_bytes);
 }
 
+/* The C library's own. The fortified one refuses to change stacks, and ASan's makes a system call
+ * to forget frames, which here stay alive. */
+const auto jump = (void (*)(jmp_buf, int))dlsym(dlopen("libc.so.6", RTLD_LAZY), "_longjmp");
+
 void transfer(fiber &from, fiber &to) {
     void *save = nullptr;
     depart(&save, to);
     if (!_setjmp(from.resume))
-        _longjmp(to.resume, 1);
+        jump(to.resume, 1);
     arrive(save, to);
 }
 

@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
-project(meshcast C)
+file(STRINGS include/meshcast/version.h version REGEX "define MC_VERSION")
+string(REGEX MATCH "[0-9.]+" version ${version})
+project(meshcast VERSION ${version} LANGUAGES C)
+include(GNUInstallDirs)
 
 option(MESHCAST_CUDA "Build the CUDA module if the toolkit is installed" ON)
 option(MESHCAST_TESTS "Build the tests and benchmarks" OFF)
@@ -42,6 +45,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_flags}>"
 foreach(part codec actors/cpu actors broker cuda clients/c cli)
   add_subdirectory(${part})
 endforeach()
+include(cmake/install.cmake)
 
 if(MESHCAST_TESTS)
   enable_testing()

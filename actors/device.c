@@ -3,13 +3,35 @@
 #include "meshcast/version.h"
 
 #include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#define MODULE "libmeshcast_cuda.so"
+
+static char module_path[2 * PATH_MAX] = MODULE;
+
+/* This code lies in the program or in libmeshcast.so. It looks as it is loaded, since the loader's
+ * name for a library may be relative to a working directory that then changes. */
+__attribute__((constructor)) static void find_module(void) {
+    char folder[PATH_MAX];
+    struct link_map *own;
+    if (!dladdr1(module_path, &(Dl_info){0}, (void **)&own, RTLD_DL_LINKMAP) ||
+        !realpath(*own->l_name ? own->l_name : "/proc/self/exe", folder))
+        return;
+    *strrchr(folder, '/') = '\0';
+    snprintf(module_path, sizeof module_path, "%s/" MODULE, folder);
+    if (!*own->l_name && access(module_path, F_OK) != 0)
+        snprintf(module_path, sizeof module_path, "%s/" MC_BIN_TO_LIB "/" MODULE, folder);
+}
 
 /* The module stays loaded: its buffers may be released after their back end is gone. */
 static mc_status load_module(const mc_backend_module **out, mc_error *err) {
     const char *path = getenv("MESHCAST_CUDA_MODULE");
-    void *library = dlopen(path ? path : "$ORIGIN/libmeshcast_cuda.so", RTLD_NOW | RTLD_LOCAL);
+    void *library = dlopen(path ? path : module_path, RTLD_NOW | RTLD_LOCAL);
     *out = library ? dlsym(library, MC_MODULE_SYMBOL) : NULL;
     if (!*out)
         return mc_fail(err, MC_UNAVAILABLE, "no CUDA module (%s)", dlerror());

@@ -6,8 +6,9 @@
 
 /* How many GPUs this process can use. With none, `why` says why not.
  *
- * The CUDA module is libmeshcast_cuda.so beside the program, or the file that the environment
- * variable MESHCAST_CUDA_MODULE names. */
+ * The CUDA module is libmeshcast_cuda.so beside the program or libmeshcast.so, else in the
+ * installed program's library folder; or the file that the environment variable
+ * MESHCAST_CUDA_MODULE names. */
 int32_t mc_device_count_gpus(mc_error *why);
 
 /* "cpu", "cuda:N", or "auto": GPU `turn` modulo their number, else the CPU. With

@@ -5,10 +5,10 @@
 #include "cli/show.h"
 
 /* Prints and saves the next reply. The final one's error is the call's. */
-static mc_status take_reply(mc_client *client, const mc_call_options *call, mc_arena *arena,
+static mc_status take_reply(mc_connection *client, const mc_call_options *call, mc_arena *arena,
                             bool *more, mc_error *err) {
     mc_value reply;
-    MC_TRY(mc_client_receive(client, arena, &reply, err));
+    MC_TRY(mc_connection_receive(client, -1, arena, &reply, err));
     *more = mc_reply_has_more(reply);
     if (call->json)
         mc_show_json(reply, !call->output);
@@ -20,8 +20,8 @@ static mc_status take_reply(mc_client *client, const mc_call_options *call, mc_a
     return *more ? MC_OK : mc_reply_status(reply, err);
 }
 
-static mc_status exchange(mc_client *client, const mc_call_options *call, mc_error *err) {
-    mc_status status = mc_client_send(client, call->request, err);
+static mc_status exchange(mc_connection *client, const mc_call_options *call, mc_error *err) {
+    mc_status status = mc_connection_send(client, call->request, err);
     for (bool more = true; more && status == MC_OK;) {
         mc_arena *arena = mc_arena_new();
         status = arena ? take_reply(client, call, arena, &more, err) : mc_fail_memory(err);
@@ -32,16 +32,16 @@ static mc_status exchange(mc_client *client, const mc_call_options *call, mc_err
 
 static int call_broker(mc_arena *arena, const mc_call_options *call, const char *endpoint,
                        int interrupt_fd) {
-    mc_client client;
+    mc_connection client;
     mc_value state = mc_nil();
     mc_error err;
-    mc_status status = mc_client_open(&client, endpoint, interrupt_fd, &err);
+    mc_status status = mc_connection_open(&client, endpoint, interrupt_fd, &err);
     if (status == MC_OK && call->output)
         status = mc_client_ask(&client, "status", arena, &state, &err);
     bool misused = status == MC_OK && call->output && mc_call_check_count(call, state, &err);
     if (status == MC_OK && !misused)
         status = exchange(&client, call, &err);
-    mc_client_close(&client);
+    mc_connection_close(&client);
     return misused || status ? mc_cli_fail(&err, misused ? MC_EXIT_USAGE : MC_EXIT_FAILED) : 0;
 }
 

@@ -1,10 +1,10 @@
-# The example plugins, by their own build files.
+# The examples, by their own build files.
 if(TARGET meshcast_cuda)
   set(DARK_FRAME_CUDA ON)
   set(CMAKE_CUDA_ARCHITECTURES 80;90)
 else()
   set(DARK_FRAME_CUDA OFF)
 endif()
-foreach(example gain dark_frame)
-  add_subdirectory(${PROJECT_SOURCE_DIR}/examples/plugins/${example} ${example})
+foreach(example plugins/gain plugins/dark_frame c-client embed)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/examples/${example} ${example})
 endforeach()

@@ -1,0 +1,212 @@
+#include "clients/c/connection.h"
+
+#include "codec/select.h"
+#include "codec/wire.h"
+
+#include <czmq.h>
+
+enum {
+    CONNECT_MS = 2000,
+    /* libzmq can report a disconnection before it hands over the last reply. The wait for that is
+     * shorter than the one before reconnecting, so no request reaches a second broker. */
+    LAST_REPLY_MS = 200,
+    RECONNECT_MS = 300,
+    /* A heartbeat waits behind a large frame, so this is generous. */
+    SILENCE_MS = 30000
+};
+
+#define MONITOR "inproc://monitor"
+
+const char *mc_connection_default(void) {
+    const char *variable = getenv("MESHCAST_CONNECT");
+    return variable && *variable ? variable : MC_DEFAULT_ENDPOINT;
+}
+
+typedef enum { GOT_NOTHING, GOT_REPLY, GOT_EVENT, GOT_INTERRUPT } wake;
+
+static wake wait_until(mc_connection *self, int64_t until_ms) {
+    zmq_pollitem_t items[] = {{.socket = self->socket, .events = ZMQ_POLLIN},
+                              {.socket = self->monitor, .fd = -1, .events = ZMQ_POLLIN},
+                              {.fd = self->interrupt_fd, .events = ZMQ_POLLIN}};
+    int64_t left_ms;
+    do
+        left_ms = until_ms - zclock_mono();
+    while (zmq_poll(items, MC_COUNT(items), left_ms > 0 ? left_ms : 0) < 0 && errno == EINTR);
+    return items[2].revents   ? GOT_INTERRUPT
+           : items[0].revents ? GOT_REPLY
+           : items[1].revents ? GOT_EVENT
+                              : GOT_NOTHING;
+}
+
+/* 0 if there is none. */
+static uint16_t take_event(mc_connection *self) {
+    uint16_t event = 0;
+    if (zmq_recv(self->monitor, &event, sizeof event, ZMQ_DONTWAIT) >= 0)
+        TEMP_FAILURE_RETRY(zmq_recv(self->monitor, NULL, 0, 0)); /* the address */
+    return event;
+}
+
+/* inproc has no monitor events. With no high-water mark, only a socket without a peer is mute. */
+static bool is_lost(mc_connection *self) {
+    if (self->inproc)
+        self->lost |= !(zsock_events(self->inproc) & ZMQ_POLLOUT);
+    for (uint16_t event; self->monitor && (event = take_event(self));)
+        self->lost |= event == ZMQ_EVENT_DISCONNECTED;
+    return self->lost;
+}
+
+static bool set(void *socket, int option, int value) {
+    return zmq_setsockopt(socket, option, &value, sizeof value) == 0;
+}
+
+static bool set_queues(void *socket) {
+    return socket && set(socket, ZMQ_LINGER, 0) && set(socket, ZMQ_RCVHWM, 0) &&
+           set(socket, ZMQ_SNDHWM, 0);
+}
+
+static bool connect_inproc(mc_connection *self) {
+    self->socket = (self->inproc = zsock_new(ZMQ_DEALER)) ? zsock_resolve(self->inproc) : NULL;
+    return set_queues(self->socket) && zmq_connect(self->socket, self->endpoint) == 0;
+}
+
+static bool connect_beyond(mc_connection *self) {
+    self->context = zmq_ctx_new();
+    void *socket = self->socket = zmq_socket(self->context, ZMQ_DEALER);
+    self->monitor = zmq_socket(self->context, ZMQ_PAIR);
+    return set_queues(socket) && set_queues(self->monitor) &&
+           set(socket, ZMQ_IPV6, strchr(self->endpoint, '[') != NULL) &&
+           set(socket, ZMQ_RECONNECT_IVL, RECONNECT_MS) && set(socket, ZMQ_HEARTBEAT_IVL, 1000) &&
+           set(socket, ZMQ_HEARTBEAT_TIMEOUT, SILENCE_MS) &&
+           zmq_socket_monitor(socket, MONITOR,
+                              ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED) == 0 &&
+           zmq_connect(self->monitor, MONITOR) == 0 && zmq_connect(socket, self->endpoint) == 0;
+}
+
+/* Connecting to an inproc name that nobody has bound succeeds, so only a reply shows a broker. */
+static mc_status greet(mc_connection *self, mc_error *err) {
+    return mc_connection_send(
+        self, MC_MAP_OF(mc_entry("actor", mc_str("broker")), mc_entry("op", mc_str("status"))),
+        err);
+}
+
+mc_status mc_connection_open(mc_connection *self, const char *endpoint, int interrupt_fd,
+                             mc_error *err) {
+    bool inproc = strstr(endpoint, "inproc://") == endpoint;
+    *self = (mc_connection){.endpoint = endpoint, .interrupt_fd = interrupt_fd};
+    if (!inproc)
+        MC_TRY(mc_endpoint_check_connect(endpoint, err));
+    if (!(inproc ? connect_inproc : connect_beyond)(self))
+        return mc_fail(err, MC_UNAVAILABLE, "cannot connect to %s: %s", endpoint,
+                       zmq_strerror(errno));
+    if (inproc)
+        MC_TRY(greet(self, err));
+    wake got = wait_until(self, zclock_mono() + CONNECT_MS);
+    if (got == GOT_INTERRUPT)
+        return mc_fail(err, MC_CANCELLED, "interrupted");
+    if (got == GOT_NOTHING)
+        return mc_fail(err, MC_UNAVAILABLE, "no broker answers at %s%s", endpoint,
+                       inproc ? "" : "; start one with `meshcast up`");
+    mc_msg greeting = {0};
+    if (inproc && mc_wire_receive(self->socket, &greeting))
+        mc_msg_clear(&greeting);
+    else if (got != GOT_EVENT || take_event(self) != ZMQ_EVENT_HANDSHAKE_SUCCEEDED)
+        return mc_fail(err, MC_UNAVAILABLE, "what listens at %s is not a meshcast broker",
+                       endpoint);
+    return MC_OK;
+}
+
+void mc_connection_close(mc_connection *self) {
+    if (self->context && self->socket) {
+        zmq_socket_monitor(self->socket, NULL, 0);
+        zmq_close(self->socket);
+    }
+    if (self->monitor)
+        zmq_close(self->monitor);
+    if (self->context)
+        TEMP_FAILURE_RETRY(zmq_ctx_term(self->context));
+    zsock_destroy(&self->inproc);
+    *self = (mc_connection){0};
+}
+
+mc_status mc_connection_send(mc_connection *self, mc_value request, mc_error *err) {
+    if (is_lost(self))
+        return mc_fail(err, MC_UNAVAILABLE, "lost the broker at %s; the request was not sent",
+                       self->endpoint);
+    mc_msg msg = {0};
+    mc_status status = mc_encode(request, MC_FRAMES_LARGE, &msg, err);
+    if (status == MC_OK && !mc_wire_send(self->socket, NULL, 0, &msg))
+        status = mc_fail(err, MC_UNAVAILABLE, "cannot send to %s: %s", self->endpoint,
+                         zmq_strerror(errno));
+    mc_msg_clear(&msg);
+    return status;
+}
+
+static mc_status await_message(mc_connection *self, int64_t wait_ms, mc_msg *msg, mc_error *err) {
+    int64_t start_ms = zclock_mono();
+    while (!mc_wire_receive(self->socket, msg)) {
+        bool lost = is_lost(self);
+        int64_t left_ms = wait_ms < 0 ? INT64_MAX : wait_ms - (zclock_mono() - start_ms);
+        bool is_last = !lost && left_ms < LAST_REPLY_MS;
+        wake got = wait_until(self, zclock_mono() + (is_last ? left_ms : LAST_REPLY_MS));
+        if (got == GOT_INTERRUPT)
+            return mc_fail(err, MC_CANCELLED, "interrupted");
+        if (got == GOT_NOTHING && lost)
+            return mc_fail(err, MC_UNAVAILABLE,
+                           "lost the broker at %s before its reply: it stopped, or the request "
+                           "was far above its message_bytes. The request may have run",
+                           self->endpoint);
+        if (got == GOT_NOTHING && is_last)
+            return mc_fail(err, MC_TIMEOUT, "no reply came within %lld ms", (long long)wait_ms);
+    }
+    return msg->count ? MC_OK : mc_fail_memory(err);
+}
+
+mc_status mc_connection_receive(mc_connection *self, int64_t wait_ms, mc_arena *arena,
+                                mc_value *reply, mc_error *err) {
+    mc_msg msg = {0};
+    MC_TRY(await_message(self, wait_ms, &msg, err));
+    mc_status status = mc_decode(arena, mc_msg_frames(&msg), msg.count, reply, err);
+    mc_msg_clear(&msg);
+    if (status == MC_OK && mc_map_get(*reply, "ok").kind != MC_BOOLEAN)
+        status = mc_fail(err, MC_FAILED, "it has no `ok`");
+    if (status != MC_OK)
+        mc_error_prefix(err, "cannot read the reply from %s", self->endpoint);
+    return status;
+}
+
+mc_status mc_reply_status(mc_value reply, mc_error *err) {
+    if (mc_map_get(reply, "ok").boolean)
+        return MC_OK;
+    mc_value error = mc_map_get(reply, "error"), rank = mc_map_get(error, "rank");
+    mc_value code = mc_map_get(error, "code"), message = mc_map_get(error, "message");
+    const char *name = code.kind == MC_STR ? code.bytes : "failed";
+    char where[40] = "";
+    if (rank.kind == MC_INT)
+        snprintf(where, sizeof where, " on rank %d", (int)rank.integer);
+    return mc_fail(err, mc_status_from_name(name), "%s%s: %s", name, where,
+                   message.kind == MC_STR ? message.bytes : "no cause was given");
+}
+
+bool mc_reply_has_more(mc_value reply) {
+    return mc_value_equal(mc_map_get(reply, "more"), mc_bool(true));
+}
+
+mc_value mc_reply_item(mc_value reply, const char *key, uint32_t index) {
+    mc_value list = mc_map_get(reply, key);
+    return list.kind == MC_LIST && index < list.size ? list.items[index] : mc_nil();
+}
+
+mc_status mc_reply_shape(mc_value reply, mc_slice *out, mc_error *err) {
+    int64_t sizes[MC_MESH_DIMS], count = 1;
+    *out = (mc_slice){0};
+    MC_TRY(mc_as_ints(mc_map_get(reply, "sizes"), "sizes", MC_MESH_DIMS, sizes, &out->ndim, err));
+    for (int32_t d = out->ndim; d-- > 0; count *= sizes[d]) {
+        const char *label;
+        MC_TRY(mc_as_text(mc_reply_item(reply, "labels", d), "a label", &label, err));
+        MC_TRY(mc_as_int(mc_int(sizes[d]), "a size", 1, MC_MAX_WORKERS / count, &sizes[d], err));
+        snprintf(out->labels[d], sizeof out->labels[d], "%s", label);
+        out->sizes[d] = (int32_t)sizes[d];
+        out->strides[d] = (int32_t)count;
+    }
+    return MC_OK;
+}

@@ -1,0 +1,48 @@
+/* One connection to a broker, which fails rather than waits for a broker that is not there. The
+ * client library and the command line both stand on it. */
+#ifndef MC_CLIENTS_C_CONNECTION_H
+#define MC_CLIENTS_C_CONNECTION_H
+
+#include "broker/endpoint.h"
+#include "codec/message.h"
+#include "meshcast/slice.h"
+
+typedef struct {
+    const char *endpoint;
+    int interrupt_fd;
+    void *socket;
+    void *context, *monitor; /* between processes */
+    struct _zsock_t *inproc; /* within one: the socket is in CZMQ's context, as the broker's is */
+    bool lost;
+} mc_connection;
+
+/* $MESHCAST_CONNECT, else the default. */
+const char *mc_connection_default(void);
+
+/* Waits up to two seconds for the broker. Waits end with MC_CANCELLED once `interrupt_fd` (or -1)
+ * is readable. It borrows the endpoint. The caller closes it after a failure too. */
+mc_status mc_connection_open(mc_connection *self, const char *endpoint, int interrupt_fd,
+                             mc_error *err);
+void mc_connection_close(mc_connection *self);
+
+/* Never blocks. */
+mc_status mc_connection_send(mc_connection *self, mc_value request, mc_error *err);
+
+/* Blocks until the next reply, which lives in `arena`, until the connection is lost, or for
+ * `wait_ms` if that is not negative. */
+mc_status mc_connection_receive(mc_connection *self, int64_t wait_ms, mc_arena *arena,
+                                mc_value *reply, mc_error *err);
+
+/* MC_OK, or the reply's error as "CODE: MESSAGE". */
+mc_status mc_reply_status(mc_value reply, mc_error *err);
+
+/* Whether it is one worker's reply in stream mode, which others follow. */
+bool mc_reply_has_more(mc_value reply);
+
+/* Item `index` of the list under `key`; nil if there is none. */
+mc_value mc_reply_item(mc_value reply, const char *key, uint32_t index);
+
+/* The `labels` and `sizes` of a reply, or of a mesh in a status, as a dense slice. */
+mc_status mc_reply_shape(mc_value reply, mc_slice *out, mc_error *err);
+
+#endif

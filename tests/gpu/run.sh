@@ -86,7 +86,8 @@ wheels=$(timeout 10 python3 -c 'import glob, nvidia
 print(*(d for p in nvidia.__path__ for d in glob.glob(p + "/*/lib")), sep=":")' 2>/dev/null)
 export LD_LIBRARY_PATH=$lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}:/usr/local/cuda/lib64${wheels:+:$wheels}
 export PATH=$PATH:/usr/local/cuda/bin MESHCAST=$PWD/meshcast
-export PYTHONPATH=$lib/python${PYTHONPATH:+:$PYTHONPATH} PYTHONDONTWRITEBYTECODE=1
+export PYTHONDONTWRITEBYTECODE=1
+python3 -c 'import zmq' 2>/dev/null || export PYTHONPATH=$lib/python${PYTHONPATH:+:$PYTHONPATH}
 
 {
     date -u

@@ -1,0 +1,25 @@
+"""Clients and workers for meshcast, a mesh of GPU workers behind one ZeroMQ endpoint."""
+
+from ._actor import Actor, Context
+from ._client import AsyncClient, Client
+from ._results import Error, NoBroker, Part, Results
+from ._tensors import Scaled, bfloat16, float8_e4m3fn, float8_e5m2, float8_e8m0fnu, to_float32
+from ._worker import serve
+
+__all__ = [
+    "Actor",
+    "AsyncClient",
+    "Client",
+    "Context",
+    "Error",
+    "NoBroker",
+    "Part",
+    "Results",
+    "Scaled",
+    "bfloat16",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "float8_e8m0fnu",
+    "serve",
+    "to_float32",
+]

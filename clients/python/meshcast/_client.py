@@ -1,0 +1,213 @@
+"""The blocking and the asyncio client: two ways to wait for one Connection."""
+
+import asyncio
+import math
+import os
+import queue
+import weakref
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, Literal, Required, Self, TypedDict, Unpack, overload
+
+from ._connection import Call, Connection
+from ._results import Part, Results
+from ._tensors import Library, check_library
+
+Args = Mapping[str, Any] | None
+
+
+class Split(TypedDict, total=False):
+    axis: Required[int]
+    over: str
+    multiple: int
+
+
+class StreamKeys(TypedDict, total=False):
+    mesh: str | None
+    select: str | None
+    split: Mapping[str, int | Split] | None
+    meta: Mapping[str, Any] | None
+    timeout_ms: int | None
+    keep: str | None
+
+
+class EachKeys(StreamKeys, total=False):
+    retries: int | None
+
+
+class Keys(EachKeys, total=False):
+    join: int | None
+    mode: Literal["call", "first", "cast"] | None
+
+
+class _Base:
+    def __init__(
+        self, endpoint: str | None = None, *, tensors: Library = "numpy", patience_s: float = 10
+    ) -> None:
+        """Connects in the background, by default to $MESHCAST_CONNECT or tcp://127.0.0.1:5570.
+
+        `tensors` is the library that results come in. Calls raise NoBroker once the broker has
+        been silent for `patience_s`; a broker that is busy with a long request is not silent.
+        """
+        if not 0 < patience_s < math.inf:
+            raise ValueError(f"patience_s must be a positive number of seconds, not {patience_s}")
+        endpoint = endpoint or os.environ.get("MESHCAST_CONNECT") or "tcp://127.0.0.1:5570"
+        self._connection = Connection(endpoint, check_library(tensors), patience_s)
+        weakref.finalize(self, self._connection.close)
+
+    def _start(
+        self,
+        name: str,
+        args: Args,
+        keys: Mapping[str, Any],
+        on_part: Callable[[Part], object] | None = None,
+    ) -> Call:
+        actor, _, op = name.partition(".")
+        if not actor or not op:
+            raise ValueError(f"name the op as ACTOR.OP, such as 'worker.whoami', not {name!r}")
+        known = (StreamKeys if on_part else Keys).__annotations__
+        if unknown := keys.keys() - known.keys():
+            raise TypeError(
+                f"unknown request key {min(unknown)!r} (known: {', '.join(known)}); "
+                "an op's arguments go in a dict after its name"
+            )
+        if keys.get("mode") == "stream":
+            raise ValueError("for mode 'stream', use stream()")
+        request = {"actor": actor, "op": op, "args": args, **keys}
+        if on_part:
+            request["mode"] = "stream"
+        call = self._connection.start(request, on_part)
+        call.reply.add_done_callback(lambda _: self)  # a client in use is not collected
+        return call
+
+
+class Client(_Base):
+    """A blocking client, which threads may share."""
+
+    @overload
+    def call(self, name: str, args: Args = None, **keys: Unpack[EachKeys]) -> Results: ...
+    @overload
+    def call(self, name: str, args: Args = None, **keys: Unpack[Keys]) -> Any: ...
+    def call(self, name: str, args: Args = None, **keys: Any) -> Any:
+        """Runs ACTOR.OP and returns its Results, or with `join` or mode `first` the one result.
+
+        Mode `cast` returns None on admission. Raises Error. Ctrl-C cancels the request.
+        """
+        self._check_may_wait()
+        reply = self._start(name, args, keys).reply
+        try:
+            return reply.result()
+        finally:
+            reply.cancel()
+
+    def submit(self, name: str, args: Args = None, **keys: Unpack[Keys]) -> Future[Any]:
+        """Starts a call, and returns its future once the arrays in it are free to change."""
+        call = self._start(name, args, keys)
+        try:
+            call.released.result()
+        except BaseException:
+            call.reply.cancel()
+            raise
+        return call.reply
+
+    def stream(
+        self, name: str, args: Args = None, **keys: Unpack[StreamKeys]
+    ) -> Generator[Part, None, None]:
+        """Yields a Part as each worker ends, then raises Error if any failed.
+
+        The request is sent when iteration starts, and cancelled if it stops early.
+        """
+        self._check_may_wait()
+        parts: queue.SimpleQueue[Part | None] = queue.SimpleQueue()
+        reply = self._start(name, args, keys, parts.put).reply
+        try:
+            reply.add_done_callback(lambda _: parts.put(None))
+            yield from iter(parts.get, None)
+            reply.result()
+        finally:
+            reply.cancel()
+
+    def status(self) -> Any:
+        """The broker's meshes, workers, queues, pipelines and counters."""
+        return self.call("broker.status")
+
+    def describe(self, mesh: str | None = None) -> Any:
+        """Every actor's ops, arguments and help: those of one mesh, or of all."""
+        return self.call("broker.describe", mesh=mesh)
+
+    def close(self) -> None:
+        """Cancels the calls still in flight, and disconnects."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _check_may_wait(self) -> None:
+        if self._connection.on_own_thread():
+            raise RuntimeError("a future's callback cannot wait for a reply; use submit()")
+
+
+class AsyncClient(_Base):
+    """Client for asyncio. Cancelling a task or a future cancels its request."""
+
+    @overload
+    async def call(self, name: str, args: Args = None, **keys: Unpack[EachKeys]) -> Results: ...
+    @overload
+    async def call(self, name: str, args: Args = None, **keys: Unpack[Keys]) -> Any: ...
+    async def call(self, name: str, args: Args = None, **keys: Any) -> Any:
+        """As Client.call. Leave the arrays in it alone until it returns."""
+        return await asyncio.wrap_future(self._start(name, args, keys).reply)
+
+    async def submit(
+        self, name: str, args: Args = None, **keys: Unpack[Keys]
+    ) -> asyncio.Future[Any]:
+        """Starts a call, and returns its future once the arrays in it are free to change."""
+        call = self._start(name, args, keys)
+        try:
+            await asyncio.wrap_future(call.released)
+        except BaseException:
+            call.reply.cancel()
+            raise
+        return asyncio.wrap_future(call.reply)
+
+    async def stream(
+        self, name: str, args: Args = None, **keys: Unpack[StreamKeys]
+    ) -> AsyncGenerator[Part, None]:
+        """As Client.stream."""
+        loop = asyncio.get_running_loop()
+        parts: asyncio.Queue[Part | None] = asyncio.Queue()
+
+        def put(part: Part | None) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(parts.put_nowait, part)
+
+        reply = self._start(name, args, keys, put).reply
+        try:
+            reply.add_done_callback(lambda _: put(None))
+            while part := await parts.get():
+                yield part
+            reply.result()
+        finally:
+            reply.cancel()
+
+    async def status(self) -> Any:
+        """As Client.status."""
+        return await self.call("broker.status")
+
+    async def describe(self, mesh: str | None = None) -> Any:
+        """As Client.describe."""
+        return await self.call("broker.describe", mesh=mesh)
+
+    async def close(self) -> None:
+        """Cancels the calls still in flight, and disconnects."""
+        await asyncio.to_thread(self._connection.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

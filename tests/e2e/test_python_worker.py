@@ -190,3 +190,15 @@ def test_what_cannot_be_served_is_refused_at_once():
         actor.op(name="one")(lambda: 2)
     with pytest.raises(ValueError, match="MESHCAST_WORKER_CONNECT"):
         meshcast.serve(actor)
+
+
+def test_a_lost_call_is_retried_and_a_kept_one_replayed(up, tmp_path):
+    with meshcast.Client(up(python_mesh("gpu=1"), env=ENV).endpoint) as client:
+        client.call("t.count", keep="once")
+        pid, mark = client.call("worker.whoami")[0]["pid"], tmp_path / "mark"
+        future = client.submit("t.wait", {"mark": str(mark)}, select="?", retries=1)
+        wait_for(mark, "started")
+        mark.unlink()
+        os.kill(pid, signal.SIGKILL)
+        wait_for(mark, "started")
+        assert future.cancel() and client.call("t.count")[0][0] == 2

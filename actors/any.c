@@ -5,6 +5,9 @@
 
 #include <stdlib.h>
 
+/* A reply puts two levels around a result, and a scaled tensor has three of its own. */
+enum { DEEPEST = MC_MAX_DEPTH - 5 };
+
 _Static_assert(MC_ARRAY_DIMS == MC_TENSOR_DIMS, "shapes are copied whole");
 
 /* ---- From the user ---- */
@@ -105,8 +108,8 @@ static mc_status import_text(mc_arena *arena, mc_any any, mc_value *out, mc_erro
 
 /* Lists and maps come out empty, with room for their parts. */
 static mc_status import_head(mc_arena *arena, mc_any any, int depth, mc_value *out, mc_error *err) {
-    if (depth > MC_MAX_DEPTH)
-        return mc_fail(err, MC_TOO_LARGE, "a value is nested more than %d deep", MC_MAX_DEPTH);
+    if (depth > DEEPEST)
+        return mc_fail(err, MC_TOO_LARGE, "a value is nested more than %d deep", DEEPEST);
     if (any.size > UINT32_MAX)
         return mc_fail(err, MC_TOO_LARGE, "a value has a size of 2^32 or more");
     if (any.kind >= MC_ANY_TEXT && !any.text && (any.size || any.kind == MC_ANY_ARRAY))
@@ -152,7 +155,7 @@ static mc_value import(importer *in, mc_any any, int depth) {
         in->status = import_head(in->arena, any, depth, &value, in->err);
     else if (any.kind == MC_ANY_ARRAY && any.array && any.array->release)
         any.array->release(any.array->context);
-    if (depth > MC_MAX_DEPTH || any.size > UINT32_MAX)
+    if (depth > DEEPEST || any.size > UINT32_MAX)
         return value;
     for (size_t i = 0; any.kind == MC_ANY_LIST && any.items && i < any.size; i++)
         mc_list_add(&value, import(in, any.items[i], depth + 1));

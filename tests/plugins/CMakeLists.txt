@@ -8,3 +8,10 @@ endif()
 foreach(example plugins/gain plugins/dark_frame c-client embed)
   add_subdirectory(${PROJECT_SOURCE_DIR}/examples/${example} ${example})
 endforeach()
+
+add_library(probe MODULE probe.c)
+
+mc_test(client SOURCES client.c LIBS meshcast::meshcast PkgConfig::ZMQ)
+mc_test(embed SOURCES embed.c LIBS meshcast::meshcast PkgConfig::ZMQ Threads::Threads)
+target_compile_definitions(test_embed PRIVATE GAIN="$<TARGET_FILE:gain>")
+add_dependencies(test_embed gain)

@@ -8,8 +8,8 @@ static void expect(mc_job job, mc_kernel wanted, size_t number) {
     require(kernel == wanted, "case %zu got %s", number, mc_kernel_name(kernel));
 }
 
-/* The last `large` cases of a table are for a real card. */
-#define CASES(table, large) (COUNT_OF(table) - (rig_on_shim ? (large) : 0))
+/* The last `large` cases of a table are for a card of a real size. */
+#define CASES(table, large) (COUNT_OF(table) - (rig_gpu->card->sm_count < 16 ? (large) : 0))
 
 static void no_kernel_failed_its_check(void **state) {
     (void)state;
@@ -43,12 +43,11 @@ static void tma_cast(void **state) {
 }
 
 /* Each list also has a tensor that is too narrow for TMA, and one that is misaligned. */
-static void tma_cast_many(void **state) {
-    (void)state;
+static void cast_lists(size_t shapes) {
     for (size_t round = 0; round < 3; round++) {
         mc_quantize_job list[COUNT_OF(casts) + 2];
         size_t count = 0;
-        for (size_t i = round % 2; i < CASES(casts, 2); i += 2) {
+        for (size_t i = round % 2; i < shapes; i += 2) {
             mc_dtype dtype = round < 2 ? wide_dtypes[round] : PICK(wide_dtypes);
             list[count] = random_cast(blocks_of(i), dtype, MC_RULE_AMAX, 0, false);
             list[count++].transpose = casts[i][4];
@@ -59,6 +58,19 @@ static void tma_cast_many(void **state) {
             random_cast(mc_blocks_new(1, 640, 0, 0), MC_BFLOAT16, MC_RULE_AMAX, 0, false);
         expect((mc_job){MC_JOB_MANY, .many = {list, count}}, MC_KERNEL_CAST_MANY_TMA, round);
     }
+}
+
+static void tma_cast_many(void **state) {
+    (void)state;
+    cast_lists(COUNT_OF(casts) - 2);
+}
+
+/* On its own, as it is too slow under racecheck. */
+static void tma_cast_many_large(void **state) {
+    (void)state;
+    if (CASES(casts, 2) < COUNT_OF(casts))
+        skip();
+    cast_lists(COUNT_OF(casts));
 }
 
 /* A part of a dense tensor, with its axes reordered. */
@@ -145,7 +157,7 @@ static void linear(void **state) {
     static const int64_t sizes[][3] = {{1, 128, 128},    {7, 136, 2192},   {64, 200, 256},
                                        {100, 136, 1168}, {120, 256, 400},  {300, 256, 256},
                                        {250, 248, 528},  {2290, 128, 128}, {128, 7168, 512},
-                                       {256, 7168, 384}, {2300, 3720, 144}};
+                                       {256, 7168, 384}, {2040, 4200, 144}};
     unsigned tiles = 0;
     for (size_t i = 0; i < 2 * CASES(sizes, 3); i++) {
         int64_t m = sizes[i / 2][0], n = sizes[i / 2][1], k = sizes[i / 2][2];
@@ -158,7 +170,7 @@ static void linear(void **state) {
         bound_error(&job, true);
         expect((mc_job){MC_JOB_LINEAR, .linear = job}, MC_KERNEL_LINEAR_WGMMA, i / 2);
     }
-    if (rig_on_shim || rig_gpu->card->sm_count == 132)
+    if (rig_gpu->card->sm_count == 1 || rig_gpu->card->sm_count == 132)
         assert_int_equal(tiles, (1U << MC_LINEAR_TILES) - 1);
 }
 
@@ -186,6 +198,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(no_kernel_failed_its_check),
                                        cmocka_unit_test(tma_cast),
                                        cmocka_unit_test(tma_cast_many),
+                                       cmocka_unit_test(tma_cast_many_large),
                                        cmocka_unit_test(tma_copy),
                                        cmocka_unit_test(linear),
                                        cmocka_unit_test(linear_sums_in_float32)};

@@ -10,7 +10,7 @@ typedef struct mc_finisher mc_finisher;
 mc_status mc_finisher_start(mc_backend *backend, mc_desk *desk, mc_finisher **out, mc_error *err);
 
 /* Takes the item and the mark. Blocks while a few calls are already in flight. */
-void mc_finisher_add(mc_finisher *finisher, mc_item *item, mc_value result, mc_mark *mark);
+void mc_finisher_add(mc_finisher *self, mc_item *item, mc_value result, mc_mark *mark);
 
 /* Finishes what is in flight first. */
 void mc_finisher_destroy(mc_finisher **finisher);

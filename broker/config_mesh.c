@@ -129,7 +129,7 @@ static mc_status find_program(mc_loader *in, const char *name, const char **out)
 }
 
 static mc_status read_command(mc_loader *in, const mc_yaml *node, mc_mesh_config *mesh) {
-    if (mc_config_at(in, node).kind != MC_LIST || node->value.size == 0)
+    if (mc_config_at(in, node).kind != MC_LIST || !node->first)
         return mc_config_fault(
             in, "command must be a list such as [python3, worker.py]; no shell reads it");
     if (mesh->launch != MC_LAUNCH_PROCESS)

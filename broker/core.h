@@ -58,7 +58,7 @@ void mc_core_client_unreachable(mc_core *core);
 void mc_core_worker_unreachable(mc_core *core, mc_bytes address, int64_t now_ms);
 
 /* `cause` continues a sentence about the worker: "was killed by signal 9". */
-void mc_core_worker_exited(mc_core *core, int32_t worker, const char *cause, int64_t now_ms);
+void mc_core_worker_exited(mc_core *core, int32_t index, const char *cause, int64_t now_ms);
 
 /* Does what is due, and gives the time by which to call again. Any event may bring that forward. */
 int64_t mc_core_tick(mc_core *core, int64_t now_ms);

@@ -1,5 +1,6 @@
-/* Each worker holds one end of a socket pair, and its end is seen as a hang-up on the other. That
- * serves threads and processes alike, and needs no SIGCHLD handler in the embedding program. */
+/* Each worker has a thread that holds one end of a socket pair: its own, or one that waits for its
+ * process. The worker's end is seen as a hang-up on the other. That needs no SIGCHLD handler in an
+ * embedding program. */
 #include "broker/launcher.h"
 
 #include "broker/command.h"
@@ -66,20 +67,30 @@ static void *run_thread(void *argument) {
     return NULL;
 }
 
-static mc_status start_thread(child *self, int its_fd, mc_error *err) {
-    self->options.stop_fd = its_fd;
-    if ((errno = pthread_create(&self->thread, NULL, run_thread, self)) == 0)
+/* Leaves the process unreaped, so that its id stays its own. */
+static void *await_process(void *argument) {
+    child *self = argument;
+    siginfo_t info;
+    TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)self->pid, &info, WEXITED | WNOWAIT));
+
+    close(self->options.stop_fd);
+    return NULL;
+}
+
+static mc_status start_thread(child *self, mc_error *err) {
+    if ((errno = pthread_create(&self->thread, NULL, self->is_thread ? run_thread : await_process,
+                                self)) == 0)
         return MC_OK;
     mc_error_set(err, MC_FAILED, "pthread_create: %m");
-    close(its_fd);
+    if (!self->is_thread && kill(self->pid, SIGKILL) == 0)
+        TEMP_FAILURE_RETRY(waitpid(self->pid, NULL, 0));
     return MC_FAILED;
 }
 
 /* Between fork and exec only async-signal-safe calls are allowed. The new process group keeps a
  * terminal's Ctrl-C from the workers, so that the broker can drain first. Standard output is the
  * broker's alone. */
-static _Noreturn void become_worker(const child *self, const mc_command *command, pid_t parent,
-                                    int its_fd) {
+static _Noreturn void become_worker(const child *self, const mc_command *command, pid_t parent) {
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -87,13 +98,12 @@ static _Noreturn void become_worker(const child *self, const mc_command *command
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(STDERR_FILENO, STDOUT_FILENO);
-    if (getppid() == parent && fcntl(its_fd, F_SETFD, 0) == 0 &&
-        (!self->command || chdir(self->folder) == 0))
+    if (getppid() == parent && (!self->command || chdir(self->folder) == 0))
         execve(command->argv[0], (char *const *)command->argv, (char *const *)command->environment);
     _exit(127);
 }
 
-static mc_status start_process(child *self, int its_fd, mc_error *err) {
+static mc_status start_process(child *self, mc_error *err) {
     mc_arena *arena = mc_arena_new();
     mc_command command;
     pid_t parent = getpid();
@@ -101,11 +111,10 @@ static mc_status start_process(child *self, int its_fd, mc_error *err) {
                                               &self->options, &command, err)
                              : mc_fail_memory(err);
     if (status == MC_OK && (self->pid = fork()) == 0)
-        become_worker(self, &command, parent, its_fd);
+        become_worker(self, &command, parent);
     if (status == MC_OK && self->pid < 0)
         status = mc_fail(err, MC_FAILED, "fork: %m");
     mc_arena_destroy(&arena);
-    close(its_fd);
     return status;
 }
 
@@ -123,16 +132,17 @@ mc_status mc_launcher_start(mc_launcher *launcher, int32_t worker, mc_error *err
         return mc_fail(err, MC_FAILED, "socketpair: %m");
     self->fd = ends[0];
     launcher->running++;
-    mc_status status;
+    self->options.stop_fd = ends[1];
     struct epoll_event hang_up = {EPOLLRDHUP, {.u32 = (uint32_t)worker}};
-    if (epoll_ctl(launcher->epoll_fd, EPOLL_CTL_ADD, self->fd, &hang_up) != 0) {
+    mc_status status = MC_OK;
+    if (epoll_ctl(launcher->epoll_fd, EPOLL_CTL_ADD, self->fd, &hang_up) != 0)
         status = mc_fail(err, MC_FAILED, "epoll_ctl: %m");
+    else if (!self->is_thread)
+        status = start_process(self, err);
+    if (status || (status = start_thread(self, err))) {
         close(ends[1]);
-    } else {
-        status = (self->is_thread ? start_thread : start_process)(self, ends[1], err);
-    }
-    if (status)
         stop_watching(launcher, self);
+    }
     return status;
 }
 
@@ -155,9 +165,8 @@ int mc_launcher_fd(const mc_launcher *launcher) {
 static void collect(mc_launcher *launcher, child *self, mc_error *cause) {
     int status = 0;
     signal_child(self, SIGKILL); /* whatever it left in its group */
-    if (self->is_thread)
-        pthread_join(self->thread, NULL);
-    else
+    pthread_join(self->thread, NULL);
+    if (!self->is_thread)
         TEMP_FAILURE_RETRY(waitpid(self->pid, &status, 0));
     stop_watching(launcher, self);
     if (self->is_thread)

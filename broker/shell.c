@@ -2,8 +2,13 @@
 
 #include "codec/text.h"
 
+#include <malloc.h>
+
 /* What is taken from one socket per poll. Polling costs more than routing does. */
 enum { TURN_MESSAGES = 256, TURN_BYTES = 64 << 10 };
+
+/* After this long without work, freed memory goes back to the system. */
+enum { IDLE_MS = 2000 };
 
 /* What is polled, before the pipelines' sockets. */
 enum { WORKERS, EXITS, CLIENTS, PIPE, OWN_SOURCES };
@@ -23,7 +28,7 @@ mc_status mc_shell_open(mc_shell *shell, const mc_config *config,
     MC_TRY(mc_launcher_new(config, launcher, shell->sockets.process_endpoint,
                            shell->sockets.thread_endpoint, &shell->launcher, err));
     shell->core = mc_core_new(config, zclock_mono());
-    shell->outboxes = calloc((size_t)mc_config_workers(config), sizeof *shell->outboxes);
+    shell->outboxes = calloc((size_t)mc_config_workers(config) + 1, sizeof *shell->outboxes);
     shell->pipelines = calloc(config->pipeline_count + 1, sizeof(mc_pipeline *));
     shell->sources =
         calloc(OWN_SOURCES + config->pipeline_count * MC_PIPELINE_SOURCES, sizeof *shell->sources);
@@ -83,11 +88,13 @@ static void perform(mc_shell *shell, mc_action *action) {
     mc_error err;
     switch (action->kind) {
     case MC_TO_CLIENT:
+        shell->trim_at_ms = shell->now_ms + IDLE_MS;
         if (!mc_wire_send(zsock_resolve(shell->sockets.clients), action->address.data,
                           action->address.size, &action->msg))
             mc_core_client_unreachable(shell->core);
         break;
     case MC_TO_PIPELINE:
+        shell->trim_at_ms = shell->now_ms + IDLE_MS;
         shell->eventful = true;
         mc_pipeline_reply(shell->pipelines[action->worker], &action->msg, action->id,
                           shell->now_ms);
@@ -204,6 +211,10 @@ static int64_t advance(mc_shell *shell) {
         shell->eventful = false;
         end_turn(shell);
     } while (shell->eventful);
+    if (shell->trim_at_ms && shell->trim_at_ms <= shell->now_ms) { /* a heartbeat's tick comes by */
+        shell->trim_at_ms = 0;
+        malloc_trim(0);
+    }
     return next_ms;
 }
 

@@ -24,7 +24,7 @@ typedef struct {
     mc_pipeline **pipelines;
     size_t pipeline_count;
     zmq_pollitem_t *sources;
-    int64_t now_ms;
+    int64_t now_ms, trim_at_ms;
     bool eventful; /* an action has led to more that is due */
 } mc_shell;
 
@@ -38,6 +38,6 @@ void mc_shell_close(mc_shell *shell);
  *
  * It obeys "DRAIN", "CANCEL" and "$TERM". It sends "READY", or "FAILED" and the cause, once; and
  * after "DRAIN", "DRAINED". */
-void mc_shell_actor(zsock_t *pipe, void *shell);
+void mc_shell_actor(zsock_t *pipe, void *argument);
 
 #endif

@@ -67,7 +67,7 @@ static inline mc_flight **mc_flow_slot(mc_pipeline *pipeline, int64_t number) {
 }
 
 /* pipeline.c */
-void mc_flow_fail(mc_flight *entry, const mc_error *why);
+void mc_flow_fail(mc_flight *flight, const mc_error *why);
 void mc_flow_remove_first(mc_pipeline *pipeline);
 void mc_flow_close_input(mc_pipeline *pipeline);
 

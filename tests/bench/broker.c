@@ -76,7 +76,7 @@ static void compare(void *ours, void *peer, const load *work) {
 
 static double cpu_seconds(pid_t pid) {
     clockid_t clock;
-    struct timespec used;
+    struct timespec used = {0};
     bench_require(clock_getcpuclockid(pid, &clock) == 0 && clock_gettime(clock, &used) == 0,
                   "CPU time");
     return (double)used.tv_sec + (double)used.tv_nsec / 1e9;

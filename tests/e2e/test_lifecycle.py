@@ -11,7 +11,9 @@ import pytest
 import zmq
 from harness import PATIENCE_S, PROGRAM, eventually, mesh, open_socket, tensor
 
-INIT = "[{op: put, args: {x: {dtype: int64, shape: [4], data: [1, 2, 3, 4]}, out: all}}, {op: slice, args: {x: all, split: 0, out: own}}]"
+INIT = """
+      - {op: put, args: {x: {dtype: int64, shape: [4], data: [1, 2, 3, 4]}, out: all}}
+      - {op: slice, args: {x: all, split: 0, out: own}}"""
 
 
 def is_gone(pid):
@@ -35,6 +37,14 @@ def test_a_lost_worker_is_reported_and_restarted(up, how):
     client.wait_until_up()
     assert is_gone(pid) and client.workers()[1]["restarts"] == 1
     assert client.call("tensor.get", {"x": "own"}) == [tensor([1, 2]), tensor([3, 4])]
+
+
+def test_an_exit_is_seen_though_a_forked_child_lives_on(up, tmp_path):
+    script = "sleep 600 & echo $! > child; exit 3"
+    broker = up(mesh("gpu=1", command=f'[sh, -c, "{script}"]'), tmp_path, wait=False)
+    broker.exit_status = 1
+    assert broker.process.wait(PATIENCE_S) == 1 and "exited with status 3" in broker.log()
+    eventually(lambda: is_gone(int((tmp_path / "child").read_text())))
 
 
 def test_a_busy_worker_is_left_alone(up):

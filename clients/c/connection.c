@@ -22,6 +22,17 @@ const char *mc_connection_default(void) {
     return variable && *variable ? variable : MC_DEFAULT_ENDPOINT;
 }
 
+/* A handled signal makes even libzmq's non-blocking calls fail, a send perhaps between two frames.
+ * It waits until the caller sets the old mask again. */
+static sigset_t defer_signals(void) {
+    sigset_t all, old;
+    sigfillset(&all);
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
+    pthread_sigmask(SIG_BLOCK, &all, &old);
+    return old;
+}
+
 typedef enum { GOT_NOTHING, GOT_REPLY, GOT_EVENT, GOT_INTERRUPT } wake;
 
 static wake wait_until(mc_connection *self, int64_t until_ms) {
@@ -41,15 +52,18 @@ static wake wait_until(mc_connection *self, int64_t until_ms) {
 /* 0 if there is none. */
 static uint16_t take_event(mc_connection *self) {
     uint16_t event = 0;
-    if (zmq_recv(self->monitor, &event, sizeof event, ZMQ_DONTWAIT) >= 0)
+    if (TEMP_FAILURE_RETRY(zmq_recv(self->monitor, &event, sizeof event, ZMQ_DONTWAIT)) >= 0)
         TEMP_FAILURE_RETRY(zmq_recv(self->monitor, NULL, 0, 0)); /* the address */
     return event;
 }
 
 /* inproc has no monitor events. With no high-water mark, only a socket without a peer is mute. */
 static bool is_lost(mc_connection *self) {
+    int events = ZMQ_POLLOUT;
     if (self->inproc)
-        self->lost |= !(zsock_events(self->inproc) & ZMQ_POLLOUT);
+        TEMP_FAILURE_RETRY(
+            zmq_getsockopt(self->socket, ZMQ_EVENTS, &events, &(size_t){sizeof events}));
+    self->lost |= !(events & ZMQ_POLLOUT);
     for (uint16_t event; self->monitor && (event = take_event(self));)
         self->lost |= event == ZMQ_EVENT_DISCONNECTED;
     return self->lost;
@@ -95,7 +109,10 @@ mc_status mc_connection_open(mc_connection *self, const char *endpoint, int inte
     *self = (mc_connection){.endpoint = endpoint, .interrupt_fd = interrupt_fd};
     if (!inproc)
         MC_TRY(mc_endpoint_check_connect(endpoint, err));
-    if (!(inproc ? connect_inproc : connect_beyond)(self))
+    sigset_t mask = defer_signals();
+    bool connecting = (inproc ? connect_inproc : connect_beyond)(self);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    if (!connecting)
         return mc_fail(err, MC_UNAVAILABLE, "cannot connect to %s: %s", endpoint,
                        zmq_strerror(errno));
     if (inproc)
@@ -134,9 +151,11 @@ mc_status mc_connection_send(mc_connection *self, mc_value request, mc_error *er
                        self->endpoint);
     mc_msg msg = {0};
     mc_status status = mc_encode(request, MC_FRAMES_LARGE, &msg, err);
+    sigset_t mask = defer_signals();
     if (status == MC_OK && !mc_wire_send(self->socket, NULL, 0, &msg))
         status = mc_fail(err, MC_UNAVAILABLE, "cannot send to %s: %s", self->endpoint,
                          zmq_strerror(errno));
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
     mc_msg_clear(&msg);
     return status;
 }

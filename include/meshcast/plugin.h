@@ -28,8 +28,8 @@ typedef enum {
 
 typedef struct {
     const char *name;
-    mc_takes takes;
     const char *help;
+    mc_takes takes;
     bool required;
     mc_any fallback; /* what an absent one is */
 } mc_arg_spec;

@@ -66,13 +66,14 @@ static void signals_stay_the_programs(void **state) {
         assert_int_equal(handled, i);
         mask_one(SIG_UNBLOCK, numbers[i]);
     }
-    ualarm(500, 500);
-    for (int i = 0; i < 20; i++) {
-        send_sleep(mesh.client, 5);
-        assert_ok(mc_client_receive(mesh.client, -1, &reply, &err));
+    ualarm(50, 50);
+    mc_status status = MC_OK;
+    for (int i = 0; status == MC_OK && i < 3000; i++) {
+        status = mc_client_call(mesh.client, "worker.whoami", NONE, NONE, &reply, &err);
         mc_reply_destroy(&reply);
     }
     ualarm(0, 0);
+    assert_ok(status);
     assert_true(handled > 4 && handled_elsewhere == 0);
     stop(&mesh);
     read_signals(&now);

@@ -9,18 +9,18 @@
 enum { WHERE, ECHO, COUNT, SUM, STASH, PEEK, SPIN, MISBEHAVE };
 
 static const mc_arg_spec echo_args[] = {
-    {"number", MC_TAKES_REAL, "a number", .fallback = {MC_ANY_REAL, .real = 0.5}},
-    {"integer", MC_TAKES_INT, "an integer"},
-    {"x", MC_TAKES_ARRAY, "a tensor"},
-    {"anything", MC_TAKES_ANY},
+    {"number", "a number", MC_TAKES_REAL, .fallback = {MC_ANY_REAL, .real = 0.5}},
+    {"integer", "an integer", MC_TAKES_INT},
+    {"x", "a tensor", MC_TAKES_ARRAY},
+    {"anything", NULL, MC_TAKES_ANY},
     {0}};
-static const mc_arg_spec x_args[] = {{"x", MC_TAKES_ARRAY, .required = true}, {0}};
-static const mc_arg_spec name_args[] = {{"name", MC_TAKES_TEXT, .required = true}, {0}};
+static const mc_arg_spec x_args[] = {{"x", NULL, MC_TAKES_ARRAY, .required = true}, {0}};
+static const mc_arg_spec name_args[] = {{"name", NULL, MC_TAKES_TEXT, .required = true}, {0}};
 
 static const mc_op_spec ops[] = {
     [WHERE] = {"where", "Its place."},
     [ECHO] = {"echo", "Its arguments.", echo_args},
-    [COUNT] = {"count", "How often this worker was asked.", NULL, MC_OP_STATEFUL},
+    [COUNT] = {"count", "How often this worker was asked.", echo_args, MC_OP_STATEFUL},
     [SUM] = {"sum", "x summed over the selection.", x_args, MC_OP_COLLECTIVE | MC_OP_DEVICE},
     [STASH] = {"stash", "Makes [rank, 7] resident.", name_args, MC_OP_STATEFUL},
     [PEEK] = {"peek", "The first float of a tensor.", name_args, MC_OP_DEVICE},

@@ -4,9 +4,9 @@
 #include <meshcast/plugin.h>
 
 static const mc_arg_spec correct_args[] = {
-    {"x", MC_TAKES_ARRAY, "uint16 counts", .required = true},
-    {"dark", MC_TAKES_ARRAY, "float32 offsets, of x's shape", .required = true},
-    {"gain", MC_TAKES_ARRAY, "float32 factors, of x's shape", .required = true},
+    {"x", "uint16 counts", MC_TAKES_ARRAY, .required = true},
+    {"dark", "float32 offsets, of x's shape", MC_TAKES_ARRAY, .required = true},
+    {"gain", "float32 factors, of x's shape", MC_TAKES_ARRAY, .required = true},
     {0},
 };
 

@@ -2,8 +2,8 @@
 #include <meshcast/plugin.h>
 
 static const mc_arg_spec apply_args[] = {
-    {"x", MC_TAKES_ARRAY, "float32 or complex64 samples", .required = true},
-    {"factor", MC_TAKES_REAL, "what to multiply them by", .required = true},
+    {"x", "float32 or complex64 samples", MC_TAKES_ARRAY, .required = true},
+    {"factor", "what to multiply them by", MC_TAKES_REAL, .required = true},
     {0},
 };
 

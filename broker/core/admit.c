@@ -36,10 +36,10 @@ static mc_status start(mc_core *core, mc_request *request, mc_status status, mc_
     return status;
 }
 
-static mc_status prepare(const mc_core *core, mc_request *request, const mc_origin *origin,
-                         bool chosen, mc_error *err) {
+static mc_status prepare(mc_core *core, mc_request *request, const mc_origin *origin, bool chosen,
+                         mc_error *err) {
     MC_TRY(mc_origin_keep(origin, &request->origin, err));
-    MC_TRY(mc_calls_encode(request, origin, chosen, err));
+    MC_TRY(mc_calls_encode(core, request, origin, chosen, err));
     return origin->spec.keep ? mc_kept_prepare(core, request, err) : MC_OK;
 }
 

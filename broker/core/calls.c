@@ -46,7 +46,6 @@ static mc_status apply_cut(mc_request *request, mc_arena *arena, const cut *plan
 }
 
 static mc_status encode_for(mc_task *task, mc_value record, mc_error *err) {
-
     MC_TRY(mc_encode(record, MC_FRAMES_LARGE, &task->call, err));
     task->call_bytes = mc_msg_bytes(&task->call);
     task->request->held_bytes += mc_msg_frames(&task->call)->size;
@@ -58,9 +57,18 @@ static mc_status fail_split(mc_pair split, mc_error *err) {
     return err->code;
 }
 
+/* The records share only large tensors. Admission could not know what the rest takes. */
+static mc_status check_copies(const mc_core *core, size_t bytes, mc_error *err) {
+    if (bytes <= (size_t)core->config->limits.queue_bytes)
+        return MC_OK;
+    return mc_fail(err, MC_TOO_LARGE,
+                   "with split each worker gets a copy of meta and the other arguments, and the "
+                   "copies pass limits.queue_bytes; send large values as tensors");
+}
+
 /* Changes the arguments in place; the broker has no other use for them. */
-static mc_status encode_split(mc_request *request, const mc_origin *origin, mc_value record,
-                              mc_error *err) {
+static mc_status encode_split(const mc_core *core, mc_request *request, const mc_origin *origin,
+                              mc_value record, mc_error *err) {
     mc_value split = origin->spec.split, args = origin->spec.args;
     enum { MOST_CUTS = 64 };
     cut cuts[MOST_CUTS] = {0};
@@ -76,12 +84,14 @@ static mc_status encode_split(mc_request *request, const mc_origin *origin, mc_v
             if (cuts[i].argument && cuts[other].argument == cuts[i].argument)
                 return mc_fail(err, MC_BAD_REQUEST, "split names '%.40s' twice", pair.key.bytes);
     }
+    size_t copied = 0;
     for (mc_task *task = request->tasks; task < request->tasks + request->count; task++) {
         for (uint32_t i = 0; i < split.size; i++)
             if (cuts[i].argument &&
                 apply_cut(request, origin->arena, &cuts[i], task->worker->rank, err))
                 return fail_split(split.pairs[i], err);
         MC_TRY(encode_for(task, record, err));
+        MC_TRY(check_copies(core, copied += mc_msg_frames(&task->call)->size, err));
     }
     return MC_OK;
 }
@@ -127,19 +137,19 @@ static void remember_route(mc_request *request, const mc_origin *origin, bool ch
         request->tasks[i].worker->route = route;
 }
 
-static mc_status encode_all(mc_request *request, const mc_origin *origin, mc_value record,
-                            mc_error *err) {
+static mc_status encode_all(const mc_core *core, mc_request *request, const mc_origin *origin,
+                            mc_value record, mc_error *err) {
     MC_TRY(mc_arena_check(origin->arena, err));
-    return origin->spec.split.size ? encode_split(request, origin, record, err)
+    return origin->spec.split.size ? encode_split(core, request, origin, record, err)
                                    : encode_shared(request, record, err);
 }
 
-mc_status mc_calls_encode(mc_request *request, const mc_origin *origin, bool chosen,
-                          mc_error *err) {
+mc_status mc_calls_encode(const mc_core *core, mc_request *request, const mc_origin *origin,
+                          bool chosen, mc_error *err) {
     const mc_spec *spec = &origin->spec;
     if (origin->client && is_repeat(request, spec, chosen)) {
         mc_value items[] = {mc_int(request->number), spec->args, spec->meta};
-        return encode_all(request, origin,
+        return encode_all(core, request, origin,
                           (mc_value){MC_LIST, spec->meta.kind ? 3 : 2, .items = items}, err);
     }
     remember_route(request, origin, chosen);
@@ -160,5 +170,5 @@ mc_status mc_calls_encode(mc_request *request, const mc_origin *origin, bool cho
         mc_map_add(&record, "mode", mc_str(mc_mode_names[spec->mode]));
     if (chosen)
         mc_map_add(&record, "chosen", mc_bool(true));
-    return encode_all(request, origin, record, err);
+    return encode_all(core, request, origin, record, err);
 }

@@ -5,23 +5,30 @@ enum { MOST_NAMES = 1024 };
 
 typedef struct mc_kept {
     struct mc_kept *prev, *next;
+    mc_core *promised_by; /* which holds room for it while its request is pending */
     char *name;
     int64_t number;
     const mc_mesh *mesh;
     mc_slice slice;
     size_t bytes;
     int32_t count;
-    struct {
-        mc_msg call;
-        int32_t starts; /* of its worker, when it was admitted */
-    } ranks[];
+    mc_msg calls[]; /* by cast rank */
 } mc_kept;
+
+static void end_promise(mc_kept *kept) {
+    if (!kept->promised_by)
+        return;
+    kept->promised_by->promised_bytes -= kept->bytes;
+    kept->promised_by->promised_names--;
+    kept->promised_by = NULL;
+}
 
 void mc_kept_destroy(mc_kept **kept) {
     if (!*kept)
         return;
+    end_promise(*kept);
     for (int32_t i = 0; i < (*kept)->count; i++)
-        mc_msg_clear(&(*kept)->ranks[i].call);
+        mc_msg_clear(&(*kept)->calls[i]);
     free((*kept)->name);
     free(*kept);
     *kept = NULL;
@@ -61,13 +68,17 @@ static mc_status check_room(const mc_core *core, const mc_request *request, mc_e
         return mc_fail(err, MC_TOO_LARGE,
                        "keep: kept requests would hold %zu bytes, over half of limits.queue_bytes",
                        bytes);
+    if (others + core->promised_names >= MOST_NAMES || bytes + core->promised_bytes > limit)
+        return mc_fail(err, MC_OVERLOADED,
+                       "keep: %zu pending requests, of %zu bytes, may take the room that is left",
+                       core->promised_names, core->promised_bytes);
     return MC_OK;
 }
 
-mc_status mc_kept_prepare(const mc_core *core, mc_request *request, mc_error *err) {
+mc_status mc_kept_prepare(mc_core *core, mc_request *request, mc_error *err) {
     MC_TRY(check_room(core, request, err));
     mc_kept *kept = request->kept =
-        calloc(1, sizeof *kept + (size_t)request->count * sizeof *kept->ranks);
+        calloc(1, sizeof *kept + (size_t)request->count * sizeof *kept->calls);
     if (!kept || !(kept->name = strdup(request->origin.spec.keep)))
         return mc_fail_memory(err);
     kept->number = request->number;
@@ -75,23 +86,12 @@ mc_status mc_kept_prepare(const mc_core *core, mc_request *request, mc_error *er
     kept->slice = request->slice;
     kept->bytes = request->held_bytes;
     kept->count = request->count;
-    for (int32_t i = 0; i < request->count; i++) {
-        kept->ranks[i].starts = request->tasks[i].worker->starts;
-        MC_TRY(mc_msg_share(&request->tasks[i].call, &kept->ranks[i].call, err));
-    }
+    kept->promised_by = core;
+    core->promised_bytes += kept->bytes;
+    core->promised_names++;
+    for (int32_t i = 0; i < request->count; i++)
+        MC_TRY(mc_msg_share(&request->tasks[i].call, &kept->calls[i], err));
     return MC_OK;
-}
-
-/* A worker may have done its part, died and passed this point of its replay while others ran on. */
-static void catch_up(mc_core *core, const mc_kept *kept) {
-    for (int32_t i = 0; i < kept->count; i++) {
-        mc_worker *worker = &kept->mesh->workers[mc_slice_rank(&kept->slice, i)];
-        bool missed = worker->state == MC_UP
-                          ? worker->starts != kept->ranks[i].starts
-                          : worker->state == MC_STARTING && worker->replayed > kept->number;
-        if (missed) /* starting afresh is the one way to keep the order */
-            mc_worker_lose_soon(core, worker, "restarted before a kept request had ended");
-    }
 }
 
 static int by_number(const mc_kept *a, const mc_kept *b) {
@@ -103,12 +103,12 @@ void mc_kept_commit(mc_core *core, mc_request *request) {
     mc_kept *kept = request->kept, *replaced = find(core, kept->mesh, kept->name, &others);
     if (replaced && replaced->number > kept->number)
         return;
-    if (replaced)
-        forget(core, replaced);
     request->kept = NULL;
+    end_promise(kept);
     DL_INSERT_INORDER(core->kept, kept, by_number);
     core->kept_bytes += kept->bytes;
-    catch_up(core, kept);
+    if (replaced)
+        forget(core, replaced);
 }
 
 mc_status mc_kept_replay(mc_core *core, mc_worker *worker, bool *sent, mc_error *err) {
@@ -118,7 +118,7 @@ mc_status mc_kept_replay(mc_core *core, mc_worker *worker, bool *sent, mc_error 
         if (index >= 0 && kept->number > worker->replayed) {
             worker->replayed = kept->number;
             *sent = true;
-            return mc_admit_kept(core, worker, kept->number, &kept->ranks[index].call, err);
+            return mc_admit_kept(core, worker, kept->number, &kept->calls[index], err);
         }
     }
     *sent = false;

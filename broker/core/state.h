@@ -152,6 +152,7 @@ struct mc_core {
     mc_request *parked;   /* requests that wait to be admitted anew */
     struct mc_kept *kept; /* by number */
     size_t kept_bytes;
+    size_t promised_bytes, promised_names; /* to pending requests with `keep` */
 
     mc_action *actions;
     size_t first_action, action_count, action_capacity;
@@ -194,13 +195,14 @@ mc_status mc_admit_kept(mc_core *core, mc_worker *worker, int64_t number, mc_msg
 mc_status mc_admit_init(mc_core *core, mc_worker *worker, mc_value step, mc_error *err);
 
 /* calls.c: gives each task its record, cutting the arguments that `split` names. */
-mc_status mc_calls_encode(mc_request *request, const mc_origin *origin, bool chosen, mc_error *err);
+mc_status mc_calls_encode(const mc_core *core, mc_request *request, const mc_origin *origin,
+                          bool chosen, mc_error *err);
 
 /* origin.c: copies what an admitted request still needs of its message. */
 mc_status mc_origin_keep(const mc_origin *origin, mc_origin *kept, mc_error *err);
 
 /* kept.c */
-mc_status mc_kept_prepare(const mc_core *core, mc_request *request, mc_error *err);
+mc_status mc_kept_prepare(mc_core *core, mc_request *request, mc_error *err);
 void mc_kept_commit(mc_core *core, mc_request *request);
 void mc_kept_destroy(struct mc_kept **kept);
 void mc_kept_clear(mc_core *core);

@@ -95,6 +95,7 @@ static void end_request(mc_core *core, mc_request *request) {
     DL_DELETE(request->origin.client->requests, request);
     if (request->kept && !request->first_fault)
         mc_kept_commit(core, request);
+    mc_kept_destroy(&request->kept); /* now, as a worker may hold the request for long */
     if (request->origin.spec.mode != MC_MODE_CAST)
         mc_reply_final(core, request);
     else if (request->first_fault)
@@ -241,6 +242,7 @@ static void finish_task(mc_core *core, mc_task *task, mc_arena **arena, mc_value
             mc_reply_part(core, task, mc_nil(), task->fault, &err); /* the final reply has it too */
         mc_exchange_leave(core, task);
         if (request->unfinished == 0 && may_retry(request)) {
+            mc_kept_destroy(&request->kept); /* the next attempt makes its own */
             DL_APPEND2(core->parked, request, prev_parked, next_parked);
             core->supervise_at_ms = core->now_ms;
         } else if (request->unfinished == 0) {
@@ -259,7 +261,25 @@ void mc_task_answered(mc_core *core, mc_task *task, mc_arena **arena, mc_value r
     send_within_credit(core, worker);
 }
 
+/* A worker that had done its part of a pending `keep` comes back without it, and serves later
+ * requests from older constants. So that request must not succeed. */
+static void fail_unkept(mc_request *request, const mc_worker *worker, mc_fault fault) {
+    for (mc_task *task = request->tasks; task < request->tasks + request->count; task++) {
+        if (task->worker != worker || !task->ended || task->fault.code)
+            continue;
+        task->result = mc_nil();
+        task->fault = keep_fault(request, fault);
+        request->first_fault = request->first_fault ? request->first_fault : task;
+    }
+}
+
 void mc_tasks_fail_all(mc_core *core, mc_worker *worker, mc_fault fault) {
-    while (worker->tasks)
-        finish_task(core, worker->tasks, NULL, mc_nil(), fault);
+    for (size_t i = 0; core->promised_names && i < core->pending; i++)
+        if (core->heap[i].request->kept)
+            fail_unkept(core->heap[i].request, worker, fault);
+    mc_arena *no_result = NULL;
+    for (mc_task *task = worker->tasks, *next; task; task = next) {
+        next = task->next;
+        finish_task(core, task, &no_result, mc_nil(), fault);
+    }
 }

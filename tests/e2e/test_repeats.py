@@ -98,3 +98,49 @@ def test_a_worker_that_cannot_replay_does_not_serve(up):
     client.fails("unavailable", "rank 0", "worker.echo")
     client.call("worker.echo", select="gpu=1", keep="copy")
     client.wait_until_up()
+
+
+def test_pending_keeps_cannot_together_pass_their_share(up):
+    client = up("limits: {queue_bytes: 1MiB}\n" + mesh("gpu=1")).client()
+    args = {"x": tensor(np.zeros(300_000, np.uint8)), "out": "w"}
+    client.send("worker.sleep", {"ms": 3_600_000}, id="stuck")
+    client.send("tensor.put", args, keep="a", id="stuck")
+    client.fails("overloaded", "1 pending", "tensor.put", args, keep="b")
+    client.send("broker.cancel", {"id": "stuck"})
+    assert [client.receive()["ok"] for _ in range(3)] == [False, False, True]
+    client.call("tensor.put", args, keep="b")
+
+
+def test_a_run_of_like_calls_survives_whatever_comes_between(up):
+    meshes = mesh("gpu=2") + "  other: {shape: a=3, devices: cpu}\n"
+    client = up(meshes).client()
+
+    def check():
+        for name, label, size in [("main", "gpu", 2), ("other", "a", 3)] * 2:
+            results = client.call("worker.whoami", mesh=name)
+            assert [result["coords"] for result in results] == [{label: i} for i in range(size)]
+
+    check()
+    assert client.call("worker.whoami", mode="first")["rank"] == 0
+    check()
+    client.fails("bad_argument", "no such argument", "worker.echo", split={"x": 0})
+    assert client.call("worker.echo") == [{}, {}]
+    client.fails("timeout", "deadline", "worker.sleep", {"ms": 60_000}, timeout_ms=1)
+    check()
+    client.call("worker.echo", keep="k")
+    check()
+    restart(client, 1)
+    check()
+
+
+def test_a_keep_fails_if_a_worker_dies_after_its_part(up):
+    broker = up(mesh("gpu=2"))
+    client, watcher = broker.client(), broker.client()
+    client.send("worker.sleep", {"ms": 3_600_000}, select="gpu=1", id="stuck")
+    client.send("tensor.put", {"x": tensor([1]), "out": "w"}, keep="w", id="put")
+    eventually(lambda: watcher.workers()[0]["completed"])
+    restart(watcher, 0)
+    watcher.fails("not_found", "'w'", "tensor.get", {"x": "w"}, select="gpu=0")
+    client.send("broker.cancel", {"id": "stuck"})
+    reply = {reply["id"]: reply for reply in [client.receive() for _ in range(3)]}["put"]
+    assert (reply["error"]["code"], reply["error"]["rank"]) == ("worker_lost", 0)

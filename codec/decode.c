@@ -135,6 +135,10 @@ mc_status mc_decode(mc_arena *arena, const mc_bytes *frames, size_t count, mc_va
     if (extent.bytes < frames[0].size)
         return mc_fail(err, MC_BAD_REQUEST, "%zu trailing bytes follow the msgpack map",
                        frames[0].size - extent.bytes);
+    /* A NumPy scalar gains a shape when it is sent on, and whoever got it could not read that. */
+    if (extent.at_depth_limit && mc_value_depth(*out) > MC_MAX_DEPTH)
+        return mc_fail(err, MC_TOO_LARGE, "lists, maps and tensors' shapes nest more than %d deep",
+                       MC_MAX_DEPTH);
     for (size_t i = 1; i < count; i++)
         if (frames[i].size && !d.frames.named[i])
             return mc_fail(err, MC_BAD_REQUEST, "no tensor's data names frame %zu (%zu bytes)", i,
@@ -149,7 +153,7 @@ mc_status mc_decode_next(mc_arena *arena, const mc_bytes *frames, size_t count, 
     mc_extent extent;
     *out = mc_nil();
     *offset = frames[0].size;
-    MC_TRY(mc_scan(data, left, 2 * MC_MAX_VALUES, &extent, err));
+    MC_TRY(mc_scan(data, left, MC_MAX_RECORD_VALUES, &extent, err));
     *offset -= left - extent.bytes;
     decoder d = {arena, {frames, count, NULL}, MC_OK, err};
     return unpack(&d, data, extent, out);

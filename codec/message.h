@@ -9,6 +9,7 @@
 
 /* Values in one frame. Each takes about 40 bytes once decoded, however few it took on the wire. */
 #define MC_MAX_VALUES (1 << 22)
+#define MC_MAX_RECORD_VALUES (2 * MC_MAX_VALUES) /* for mc_decode_next */
 
 /* A list of frames, each holding a reference. Zeroed, it is empty; it may be moved by assignment.
  */

@@ -48,6 +48,7 @@ mc_status mc_scan(const uint8_t *data, size_t size, size_t max_values, mc_extent
     uint64_t outer[MC_MAX_DEPTH], owed = 1, values = 1; /* `owed`: values left at this depth */
     size_t at = 0, text = 0;
     int depth = 0;
+    bool at_depth_limit = false;
     if (size == 0)
         return mc_fail(err, MC_BAD_REQUEST, "the frame is empty; expected msgpack");
     while (owed) {
@@ -71,10 +72,11 @@ mc_status mc_scan(const uint8_t *data, size_t size, size_t max_values, mc_extent
                                max_values);
             outer[depth++] = owed;
             owed = next.children;
+            at_depth_limit |= depth == MC_MAX_DEPTH;
         }
         while (owed == 0 && depth > 0)
             owed = outer[--depth];
     }
-    *out = (mc_extent){at, values, text};
+    *out = (mc_extent){at, values, text, at_depth_limit};
     return MC_OK;
 }

@@ -7,6 +7,7 @@
 typedef struct {
     size_t bytes, values;
     size_t text; /* room for every string, each with a terminator */
+    bool at_depth_limit;
 } mc_extent;
 
 /* Measures the first msgpack value in `data`, allocating nothing. */

@@ -1,6 +1,7 @@
 #include "actors/desk.h"
 
 #include "codec/link.h"
+#include "codec/scan.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -52,13 +53,23 @@ static mc_status unlock_with_state(mc_desk *desk, mc_error *err) {
     return status;
 }
 
+/* The broker gives up a worker whose record it cannot read. */
+static mc_status encode_readable(mc_value record, mc_msg *msg, mc_error *err) {
+    MC_TRY(mc_encode(record, MC_FRAMES_LARGE, msg, err));
+    const mc_bytes *frame = mc_msg_frames(msg);
+    if (mc_scan(frame->data, frame->size, MC_MAX_RECORD_VALUES, &(mc_extent){0}, err) == MC_OK)
+        return MC_OK;
+    mc_error_prefix(err, "the work ran, but its result cannot be sent");
+    return err->code;
+}
+
 /* `finished` is no longer the current item, if it was. */
 static mc_status post(mc_desk *desk, int64_t incarnation, const mc_item *finished, mc_value record,
                       mc_error *err) {
     mc_letter *letter = calloc(1, sizeof *letter);
     if (!letter)
         return mc_fail_memory(err);
-    mc_status status = mc_encode(record, MC_FRAMES_LARGE, &letter->msg, err);
+    mc_status status = encode_readable(record, &letter->msg, err);
     pthread_mutex_lock(&desk->lock);
     bool wanted = !status && incarnation == desk->incarnation, first = !desk->letters;
     if (wanted)

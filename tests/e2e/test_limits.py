@@ -90,3 +90,28 @@ def test_a_client_that_never_reads_is_bounded_and_counted(up):
     eventually(lambda: other.ask("worker.echo")["ok"])
     deaf.socket.close()
     eventually(lambda: other.call("broker.status")["queues"]["bytes"] == 0)
+
+
+def test_what_is_too_deep_to_pass_on_costs_no_worker(up):
+    client = up(mesh("gpu=1")).client()
+    args = {b"nd": False, b"type": "<f4", b"data": bytes(4)}  # a scalar, which gains a shape
+    for _ in range(30):
+        args = {"a": args}
+    client.fails("too_large", "more than 32 deep", "worker.echo", args)
+    assert client.call("worker.echo", args["a"])
+    assert client.call("broker.status")["counters"]["workers_lost"] == 0
+
+
+def test_a_result_with_too_many_values_costs_no_worker(up):
+    client = up(mesh("gpu=1")).client()
+    client.call("tensor.put", {"x": tensor(np.float32([1])), "out": "w"})
+    client.fails("too_large", "the work ran", "tensor.to_float8_many", {"tensors": ["w"] * 450_000})
+    assert client.call("broker.status")["counters"]["workers_lost"] == 0
+
+
+def test_what_split_copies_for_each_worker_is_bounded(up):
+    client = limited(up, "{queue_bytes: 1MiB}", "gpu=4").client()
+    keys = {"split": {"x": 0}, "mode": "first"}
+    x, large = tensor(np.arange(4)), np.zeros(400_000, np.uint8)
+    client.fails("too_large", "as tensors", "worker.echo", {"x": x, "y": large.tobytes()}, **keys)
+    assert client.call("worker.echo", {"x": x, "y": tensor(large)}, **keys)["y"] == tensor(large)

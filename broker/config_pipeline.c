@@ -16,10 +16,11 @@ static mc_status as_sent(mc_loader *in, mc_value value, mc_value *out) {
     return status;
 }
 
-static mc_status choose_first(void *chosen, const mc_slice *options, const mc_slice *each,
+static mc_status choose_first(void *choices, const mc_slice *options, const mc_slice *each,
                               int32_t *option, mc_error *err) {
-    (void)options, (void)each, (void)err;
-    *(bool *)chosen = true;
+    (void)each, (void)err;
+    int32_t *count = choices; /* 0 until there is a `?` */
+    *count = (*count ? *count : 1) * mc_slice_count(options);
     *option = 0;
     return MC_OK;
 }
@@ -39,16 +40,16 @@ static mc_status check_split(mc_loader *in, const mc_spec *spec, const mc_slice 
 }
 
 static mc_status check_workers(mc_loader *in, const mc_spec *spec, const mc_mesh_config **mesh,
-                               bool *chosen) {
+                               int32_t *choices) {
     const mc_config *config = in->config;
     mc_slice slice;
     for (*mesh = config->meshes; spec->mesh && strcmp(spec->mesh, (*mesh)->name) != 0;)
         if (++*mesh == config->meshes + config->mesh_count)
             return mc_config_fault(in, "there is no mesh '%.60s'", spec->mesh);
-    if (mc_select(&(*mesh)->shape, spec->select, &(mc_chooser){choose_first, chosen}, &slice,
+    if (mc_select(&(*mesh)->shape, spec->select, &(mc_chooser){choose_first, choices}, &slice,
                   in->err))
         return mc_config_fault(in, "select '%.100s': %s", spec->select, in->err->text);
-    if (spec->retries && !*chosen)
+    if (spec->retries && !*choices)
         return mc_config_fault(in, "retries needs a selection with '?'");
     if (spec->mode > MC_MODE_FIRST ||
         (mc_slice_count(&slice) > 1 && !spec->joins && spec->mode != MC_MODE_FIRST))
@@ -57,13 +58,12 @@ static mc_status check_workers(mc_loader *in, const mc_spec *spec, const mc_mesh
     return check_split(in, spec, &slice);
 }
 
-static mc_status read_step(mc_loader *in, const mc_yaml *node, mc_value *out) {
+static mc_status read_step(mc_loader *in, const mc_yaml *node, mc_value *out, int32_t *choices) {
     static const char *const keys[] = {"actor", "op",    "args", "mesh",    "select",
                                        "mode",  "split", "join", "retries", "timeout_ms"};
     const mc_yaml *got[MC_COUNT(keys)];
     const mc_mesh_config *mesh;
     mc_spec spec = {.select = ""};
-    bool chosen = false;
     MC_TRY(mc_config_pick(in, node, "a step", keys, MC_COUNT(keys), got));
     in->line = node->line;
     MC_TRY(as_sent(
@@ -74,26 +74,28 @@ static mc_status read_step(mc_loader *in, const mc_yaml *node, mc_value *out) {
     if (mc_map_get(spec.args, "x").kind)
         return mc_config_fault(in,
                                "a step takes no x: the message, or the last step's result, is x");
-    MC_TRY(check_workers(in, &spec, &mesh, &chosen));
+    MC_TRY(check_workers(in, &spec, &mesh, choices));
     if (!spec.joins)
         *out = mc_map_with(in->arena, *out, "mode", mc_str("first"));
     mc_value step =
         MC_MAP_OF(mc_entry("actor", mc_str(spec.actor)), mc_entry("op", mc_str(spec.op)),
                   mc_entry("args", mc_map_with(in->arena, spec.args, "x", mc_str("x"))));
     return in->checks.step
-               ? in->checks.step(step, chosen ? MC_IN_PIPELINE_ANYWHERE : MC_IN_PIPELINE, mesh,
+               ? in->checks.step(step, *choices ? MC_IN_PIPELINE_ANYWHERE : MC_IN_PIPELINE, mesh,
                                  in->config, in->err)
                : MC_OK;
 }
 
-static mc_status read_steps(mc_loader *in, const mc_yaml *node, mc_value *out) {
+static mc_status read_steps(mc_loader *in, const mc_yaml *node, mc_pipeline_config *out) {
     if (node && (mc_config_at(in, node).kind != MC_LIST || node->value.size > MOST_STEPS))
         return mc_config_fault(in, "steps must be a list of at most %d requests", MOST_STEPS);
-    *out = mc_list(in->arena, node ? node->value.size : 0);
+    out->steps = mc_list(in->arena, node ? node->value.size : 0);
+    if (!(out->choices = mc_arena_alloc(in->arena, MOST_STEPS, sizeof *out->choices)))
+        return mc_fail_memory(in->err);
     for (const mc_yaml *item = node ? node->first : NULL; item; item = item->next) {
         mc_value step;
-        MC_TRY(read_step(in, item, &step));
-        mc_list_add(out, step);
+        MC_TRY(read_step(in, item, &step, &out->choices[out->steps.size]));
+        mc_list_add(&out->steps, step);
     }
     return mc_arena_check(in->arena, in->err);
 }
@@ -134,7 +136,7 @@ static mc_status read_pipeline(mc_loader *in, const mc_yaml *node, mc_pipeline_c
         return mc_config_fault(in, "pipeline '%s' needs from, and steps or to", node->key);
     out->name = node->key;
     MC_TRY(mc_config_inlet(in, got[FROM], &out->from));
-    MC_TRY(read_steps(in, got[STEPS], &out->steps));
+    MC_TRY(read_steps(in, got[STEPS], out));
     if (got[TO])
         MC_TRY(read_outputs(in, got[TO], out));
     if (got[ERRORS] && !(out->errors = mc_arena_alloc(in->arena, 1, sizeof *out->errors)))

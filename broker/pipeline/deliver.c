@@ -17,8 +17,11 @@ static void remove_report(mc_pipeline *pipeline) {
 }
 
 void mc_flow_clear_reports(mc_pipeline *pipeline) {
-    while (pipeline->reports)
+    for (; pipeline->reports; pipeline->errors.dropped++)
         remove_report(pipeline);
+    if (pipeline->errors.dropped)
+        mc_log("pipeline %s: %lld failed messages were not taken from its errors socket",
+               pipeline->config->name, (long long)pipeline->errors.dropped);
 }
 
 static void send_reports(mc_pipeline *pipeline) {
@@ -29,6 +32,7 @@ static void send_reports(mc_pipeline *pipeline) {
             return;
         }
         pipeline->errors.dropped += offer == MC_OFFER_UNHEARD;
+        pipeline->moved_ms = pipeline->now_ms;
         remove_report(pipeline);
     }
 }
@@ -48,7 +52,8 @@ static mc_status write_report(mc_pipeline *pipeline, mc_flight *flight, mc_msg *
 
 /* Reports wait for a consumer that is late or slow, but only within their share of the buffer. */
 static void queue_report(mc_pipeline *pipeline, mc_flight *flight) {
-    size_t bytes = mc_msg_bytes(&flight->in.frames) + REPORT_OVERHEAD;
+    size_t bytes = mc_msg_bytes(&flight->in.topic) + mc_value_bytes(flight->in.meta) +
+                   mc_msg_bytes(&flight->in.frames) + REPORT_OVERHEAD;
     bool fits =
         !pipeline->reports || pipeline->report_bytes + bytes <= pipeline->errors.budget_bytes;
     mc_report *report = fits ? calloc(1, sizeof *report) : NULL;

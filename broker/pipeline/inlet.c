@@ -41,9 +41,10 @@ void mc_inlet_close(mc_inlet *inlet) {
 }
 
 static bool same_topic(mc_msg *a, mc_msg *b) {
-    return a->count == b->count &&
-           (!a->count || (a->few->size == b->few->size &&
-                          memcmp(a->few->data, b->few->data, a->few->size) == 0));
+    if (!a->count || !b->count)
+        return a->count == b->count;
+    mc_bytes x = a->few[0], y = b->few[0];
+    return x.size == y.size && (!x.data || !y.data || memcmp(x.data, y.data, x.size) == 0);
 }
 
 static mc_status find_stream(mc_inlet *inlet, mc_msg *topic, mc_stream **out, mc_error *err) {
@@ -77,8 +78,22 @@ static mc_status count_missed(mc_inlet *inlet, mc_arrival *arrival, mc_error *er
     return MC_OK;
 }
 
-static mc_status read_whole(mc_inlet *inlet, mc_arena *arena, mc_arrival *out, mc_error *err) {
+/* Several tensors may name one frame, and `errors` would copy it for each of those in `meta`. */
+static mc_status read_bounded(mc_inlet *inlet, mc_arena *arena, mc_arrival *out, mc_error *err) {
     mc_status status = mc_format_read(inlet->config, arena, &out->frames, &out->x, &out->meta, err);
+    if (inlet->config->port.format != MC_FORMAT_MESHCAST || out->frames.count == 1)
+        return status;
+    size_t bytes = mc_value_bytes(out->x) + mc_value_bytes(out->meta);
+    if (bytes <= inlet->message_bytes)
+        return status;
+    out->meta = mc_nil();
+    return mc_fail(err, MC_TOO_LARGE,
+                   "the message's tensors have %zu bytes; limits.message_bytes is %zu", bytes,
+                   inlet->message_bytes);
+}
+
+static mc_status read_whole(mc_inlet *inlet, mc_arena *arena, mc_arrival *out, mc_error *err) {
+    mc_status status = read_bounded(inlet, arena, out, err);
     mc_error later; /* a bad message was not missed, and its own fault comes first */
     if (inlet->config->sequence && count_missed(inlet, out, &later) && !status)
         return (*err = later).code;

@@ -11,6 +11,7 @@ enum {
      * these, but for no longer than the second. */
     QUIET_MS = 100,
     DRAIN_INPUT_MS = 2000,
+    REPORT_PATIENCE_MS = 500, /* for a reader of `errors` that has fallen behind */
     LONGEST_RETRY_MS = 50
 };
 
@@ -176,7 +177,8 @@ static void advance_drain(mc_pipeline *pipeline) {
         mc_flow_close_input(pipeline);
     }
     bool finished = pipeline->inlet.closing && !pipeline->has_input &&
-                    pipeline->first == pipeline->next && unsent == 0;
+                    pipeline->first == pipeline->next && unsent == 0 &&
+                    (!pipeline->reports || now_ms - pipeline->moved_ms > REPORT_PATIENCE_MS);
     pipeline->drained = finished || now_ms - pipeline->moved_ms > pipeline->timeout_ms;
     pipeline->blocked = true;
 }
@@ -192,10 +194,12 @@ int64_t mc_pipeline_advance(mc_pipeline *pipeline, int64_t now_ms) {
     take_in(pipeline);
     if (!pipeline->drained)
         mc_flow_submit(pipeline);
+    int64_t first = pipeline->first;
     mc_flow_deliver(pipeline);
     if (pipeline->draining && !pipeline->drained)
         advance_drain(pipeline);
-    if (pipeline->has_input && has_room(pipeline))
+    bool made_room = pipeline->first != first && pipeline->first != pipeline->next;
+    if (made_room || (pipeline->has_input && has_room(pipeline)))
         return now_ms;
     int64_t wait_ms = 1 + (now_ms - pipeline->moved_ms) / 8; /* the longer stuck, the less often */
     return pipeline->blocked ? now_ms + (wait_ms < LONGEST_RETRY_MS ? wait_ms : LONGEST_RETRY_MS)
@@ -207,8 +211,10 @@ void mc_pipeline_drain(mc_pipeline *pipeline, bool at_once, int64_t now_ms) {
         pipeline->drain_ms = pipeline->heard_ms = pipeline->moved_ms = now_ms;
         pipeline->first_at_drain = pipeline->first;
     }
+    mc_error err;
     pipeline->draining = true;
-    pipeline->drained |= at_once;
+    /* Before the workers are up it has taken nothing. */
+    pipeline->drained |= at_once || mc_core_started(pipeline->core, &err) != MC_OK;
 }
 
 bool mc_pipeline_is_drained(const mc_pipeline *pipeline) {

@@ -57,7 +57,8 @@ static bool enter_step(mc_pipeline *pipeline, mc_stage *stage, mc_flight *flight
     if (!has_room(pipeline, stage))
         return false;
     mc_status status = submit(pipeline, stage->cursor, flight, &err);
-    if (status == MC_OVERLOADED || status == MC_UNAVAILABLE) {
+    /* A broker that drains starts no worker, so then there is nothing to wait for. */
+    if (status == MC_OVERLOADED || (status == MC_UNAVAILABLE && !pipeline->draining)) {
         pipeline->blocked = true;
         return false;
     }
@@ -87,7 +88,8 @@ void mc_flow_submit(mc_pipeline *pipeline) {
     }
 }
 
-/* A deadline includes the wait in a worker's queue, so a slow step gets few requests at a time. */
+/* A deadline includes the wait in a worker's queue, so a slow step gets few requests at a time:
+ * but one for each choice of its `?`, as those do not wait for each other. */
 static void adjust_window(const mc_pipeline *pipeline, const mc_flight *flight, mc_stage *stage) {
     mc_value own = mc_map_get(pipeline->config->steps.items[flight->step], "timeout_ms");
     int64_t timeout_ms = own.kind == MC_INT ? own.integer : pipeline->timeout_ms;
@@ -95,6 +97,8 @@ static void adjust_window(const mc_pipeline *pipeline, const mc_flight *flight, 
         stage->window -= stage->window > 1;
     else if (stage->window < WIDEST_WINDOW)
         stage->window++;
+    int32_t choices = pipeline->config->choices[flight->step];
+    stage->window = stage->window < choices ? choices : stage->window;
 }
 
 static void take_result(mc_pipeline *pipeline, mc_flight *flight, mc_value reply,

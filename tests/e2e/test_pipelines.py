@@ -12,7 +12,7 @@ from pathlib import Path
 import msgpack
 import numpy as np
 import pytest
-from harness import PATIENCE_S, PROGRAM, array, eventually, mesh, normal, tensor
+from harness import PATIENCE_S, PROGRAM, Broker, array, eventually, mesh, normal, tensor
 from streams import Streams, message, port, unpack
 
 DOUBLE = {"op": "mul", "select": "?", "args": {"y": 2}}
@@ -328,6 +328,22 @@ def test_retries_carry_a_stream_over_killed_workers(start):
     streams.wait_for(out=100, errors=0)
 
 
+def test_a_slow_step_still_uses_every_worker(start):
+    streams = start()
+    producer, consumer = streams.producer(), streams.consumer()
+    producer.send(message(X))
+    consumer.recv_multipart()
+    streams.control.send("worker.sleep", {"ms": 3_600_000}, id="slow", timeout_ms=10**9)
+    eventually(lambda: all(worker["running"] for worker in streams.control.workers()))
+    for _ in range(8):
+        producer.send(message(X))
+    streams.wait_for(pending=8)
+    running = [worker["running"] for worker in streams.control.workers()]
+    streams.control.send("broker.cancel", {"id": "slow"})
+    assert [streams.control.receive()["ok"] for _ in range(2)] == [False, True]
+    assert running == [2] * 4
+
+
 def test_stopping_drains_even_past_a_late_consumer(start):
     streams = start(buffer_bytes="64KiB")
     producer, endpoint = streams.producer(), streams.status()["to"][0]["endpoint"]
@@ -347,6 +363,57 @@ def test_a_drain_gives_up_on_an_absent_consumer_and_says_so(start):
     streams.wait_for(pending=1)
     streams.process.terminate()
     assert streams.process.wait(PATIENCE_S) == 0 and "1 abandoned" in streams.log()
+
+
+def test_a_broker_that_was_never_ready_stops_at_once(tmp_path):
+    meshes = "workers_listen: tcp://127.0.0.1:*\nlimits: {timeout_ms: 3600000}\n"
+    with Broker(tmp_path, config(meshes + mesh("gpu=1", launch="external")), wait=False) as broker:
+        eventually(lambda: "workers join at" in broker.log())
+
+
+def test_a_drain_reports_what_a_lost_worker_leaves(start):
+    streams = start(meshes="limits: {timeout_ms: 3600000}\n" + mesh("gpu=1"))
+    producer, errors = streams.producer(), streams.errors()
+    pid = streams.control.workers()[0]["pid"]
+    os.kill(pid, signal.SIGSTOP)
+    for i in range(5):
+        producer.send(message(X, n=i))
+    streams.wait_for(pending=5)
+    streams.process.terminate()
+    streams.wait_for(state="draining")
+    os.kill(pid, signal.SIGKILL)
+    codes = [unpack(errors.recv_multipart())["error"]["code"] for _ in range(5)]
+    assert codes == ["worker_lost"] + ["unavailable"] * 4
+
+
+def test_a_drain_counts_the_errors_that_nobody_took(start):
+    streams = start()
+    streams.producer().send(b"\xc1")
+    streams.wait_for(errors=1)
+    streams.process.terminate()
+    assert streams.process.wait(PATIENCE_S) == 0
+    assert "1 failed messages were not taken" in streams.log()
+
+
+def test_refused_messages_after_a_large_result_do_not_each_wait_for_the_clock(start):
+    steps = [{"op": "relu", "split": {"x": 0}, "join": 0}]
+    streams = start(steps=steps, buffer_bytes="4MiB", errors=port("pub"))
+    producer, consumer = streams.producer(), streams.consumer()
+    producer.send(message(np.zeros(800_000, np.int8)))
+    for _ in range(500):
+        producer.send(message(X))  # three rows, for four workers
+    producer.send(message(X.T))
+    shapes = [unpack(consumer.recv_multipart())["x"]["shape"] for _ in range(2)]
+    assert shapes == [[800_000], [4, 3]]
+
+
+def test_a_frame_counts_for_each_tensor_that_names_it(start):
+    streams = start(meshes="limits: {message_bytes: 1MiB}\n" + mesh("gpu=1"))
+    x = {"dtype": "uint8", "shape": [100_000], "data": 1}
+    frames = [msgpack.packb({"x": x, "meta": {"all": [x] * 500}}), bytes(100_000)]
+    streams.producer().send_multipart(frames)
+    head, *sent = streams.errors().recv_multipart()
+    assert sent == frames and len(head) < 1000 and unpack([head])["error"]["code"] == "too_large"
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ typedef struct {
     int starts, kills; /* obeyed */
     int count;
     job jobs[MOST_CREDITS];
+    mc_value heading; /* the last call that came in full */
 } member;
 
 static member crew[RIG_WORKERS];
@@ -30,8 +31,21 @@ void crew_crash(int rank) {
     rig_exit(rank);
 }
 
+static mc_value fill_in(member *self, mc_value record) {
+    if (mc_value_is(mc_map_get(record, "type"), "call"))
+        self->heading = record;
+    if (record.kind != MC_LIST)
+        return record;
+    require(rig.repeats && self->heading.kind, "%s repeats nothing", shown(record));
+    mc_value call = mc_map_with(arena, self->heading, "repeat", mc_bool(true));
+    call = mc_map_with(arena, call, "id", record.items[0]);
+    call = mc_map_with(arena, call, "args", record.items[1]);
+    return mc_map_with(arena, call, "meta", record.size > 2 ? record.items[2] : mc_nil());
+}
+
 static void read_record(int rank, mc_value record) {
     member *self = &crew[rank];
+    record = fill_in(self, record);
     mc_value type = mc_map_get(record, "type");
     if (mc_value_is(type, "stop"))
         crew_crash(rank);

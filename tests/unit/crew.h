@@ -8,7 +8,8 @@
 
 #include "tests/unit/rig.h"
 
-/* `on_call` sees each call as a worker reads it, and may be NULL. */
+/* `on_call` sees each call as a worker reads it, and may be NULL. One that came in the short form
+ * has been filled in from the call before, and has the key `repeat`. */
 void crew_reset(void (*on_call)(int rank, mc_value call));
 
 /* Does one thing: starts, reads a record, or sends one. False if it has nothing to do. */

@@ -188,9 +188,10 @@ void rig_record(int rank, mc_value record) {
 void rig_hello(int rank) {
     rig.workers[rank].life++;
     rig.workers[rank].inbox = (rig_queue){0};
-    rig_record(rank, json("{'type':'hello','v':1,'rank':%d,'credits':%d,'capabilities':[%s],"
+    rig_record(rank, json("{'type':'hello','v':1,'rank':%d,'credits':%d,'capabilities':['%s','%s'],"
                           "'actors':{'a':{'op':{},'put':{'stateful':true}}}}",
-                          rank, rig.credits, rig.heartbeats ? "'heartbeat'" : ""));
+                          rank, rig.credits, rig.heartbeats ? "heartbeat" : "",
+                          rig.repeats ? "repeat" : ""));
 }
 
 void rig_exit(int rank) {

@@ -35,7 +35,7 @@ extern struct rig {
     rig_client clients[RIG_CLIENTS];
     rig_queue log;
     int credits;
-    bool heartbeats;
+    bool heartbeats, repeats;
     bool watch_heap; /* while the core runs */
 } rig;
 

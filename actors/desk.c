@@ -111,9 +111,9 @@ static mc_status link_exchange(void *context, mc_arena *arena, mc_value keys, mc
     mc_item *item = desk->answer;
     desk->answer = NULL;
     mc_status status = unlock_with_state(desk, err);
-    if (!status && item->fault)
-        status = (*err = *item->fault).code;
-    if (!status)
+    if (item) /* it came before any abort, which the next wait will still see */
+        status = item->fault ? (*err = *item->fault).code : MC_OK;
+    if (item && !status)
         *answer = mc_value_copy(arena, item->record);
     free_item(item);
     return status ? status : mc_arena_check(arena, err);

@@ -66,8 +66,8 @@ typedef struct {
                       const mc_config *config, mc_error *err);
     /* One device of a mesh that the broker launches. */
     mc_status (*device)(const char *name, mc_error *err);
-    /* One plugin, before any step that could use it. */
-    mc_status (*plugin)(const char *path, mc_error *err);
+    /* A mesh's plugins so far, each time that one is added and before any step could use it. */
+    mc_status (*plugins)(const char *const *paths, size_t count, mc_error *err);
 } mc_config_checks;
 
 /* A fault's text starts "PATH:LINE: ". `checks` may be NULL. */

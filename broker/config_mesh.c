@@ -104,7 +104,8 @@ static mc_status read_plugin(mc_loader *in, const char *text, const void *contex
     MC_TRY(mc_path_resolve(in->arena, in->folder, text, out, in->err));
     if (access(*out, R_OK) != 0)
         return mc_config_fault(in, "cannot read the plugin %s: %m", *out);
-    return in->checks.plugin ? in->checks.plugin(*out, in->err) : MC_OK;
+    return in->checks.plugins ? in->checks.plugins(mesh->plugins, mesh->plugin_count + 1, in->err)
+                              : MC_OK;
 }
 
 static bool is_program(const char *path) {

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 #include <zmq.h>
 
 /* Up to this size a copy costs less than a reference that another thread must drop. */
@@ -69,12 +70,12 @@ static void release_sent(void *data, void *owner) {
 
 static bool send_frame(void *socket, mc_bytes *frame, int flags) {
     if (frame->size <= SMALL_FRAME && !(frame->owner && frame->owner->watched))
-        return zmq_send(socket, frame->data, frame->size, flags) >= 0;
+        return TEMP_FAILURE_RETRY(zmq_send(socket, frame->data, frame->size, flags)) >= 0;
     zmq_msg_t part;
     if (zmq_msg_init_data(&part, frame->data, frame->size, release_sent, frame->owner) != 0)
         return false;
     frame->owner = NULL;
-    if (zmq_msg_send(&part, socket, flags) >= 0)
+    if (TEMP_FAILURE_RETRY(zmq_msg_send(&part, socket, flags)) >= 0)
         return true;
     zmq_msg_close(&part);
     return false;
@@ -82,7 +83,8 @@ static bool send_frame(void *socket, mc_bytes *frame, int flags) {
 
 bool mc_wire_send(void *socket, const void *address, size_t address_size, mc_msg *msg) {
     bool sent =
-        !address_size || zmq_send(socket, address, address_size, ZMQ_DONTWAIT | ZMQ_SNDMORE) >= 0;
+        !address_size || send_frame(socket, &(mc_bytes){NULL, (uint8_t *)address, address_size},
+                                    ZMQ_DONTWAIT | ZMQ_SNDMORE);
     for (uint32_t i = 0; sent && i < msg->count; i++)
         sent = send_frame(socket, &mc_msg_frames(msg)[i],
                           ZMQ_DONTWAIT | (i + 1 < msg->count ? ZMQ_SNDMORE : 0));

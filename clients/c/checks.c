@@ -20,11 +20,7 @@ typedef struct {
 typedef void question(const void *about, answer *out);
 
 /* The loader's callbacks take no context. */
-static _Thread_local struct {
-    bool forks;
-    const char *plugins[MOST_PLUGINS]; /* of the mesh being read */
-    size_t plugin_count;
-} load;
+static _Thread_local bool forks;
 
 static void explain_end(int status, answer *out) {
     if (WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM)
@@ -85,10 +81,10 @@ int32_t mc_checks_count_gpus(void) {
 static mc_status check_device(const char *name, mc_error *err) {
     mc_device_index device;
     answer gpus;
-    load.plugin_count = 0; /* each mesh's devices are read before its plugins */
+
     if (!mc_device_parse(name, &device) || device == MC_DEVICE_CPU)
         return MC_OK;
-    if (load.forks)
+    if (forks)
         gpus = *census_by_child();
     else
         count_gpus(NULL, &gpus);
@@ -122,7 +118,7 @@ static void try_here(const void *about, answer *out) {
 
 static mc_status attempt(const trial *asked, mc_error *err) {
     answer got;
-    if (!load.forks || asked->plugin_count == 0)
+    if (!forks || asked->plugin_count == 0)
         try_here(asked, &got);
     else if (!ask_child(try_here, asked, &got))
         mc_error_prefix(&got.error, "plugin %s", asked->plugins[asked->plugin_count - 1]);
@@ -131,11 +127,10 @@ static mc_status attempt(const trial *asked, mc_error *err) {
     return got.status;
 }
 
-static mc_status check_plugin(const char *path, mc_error *err) {
-    if (load.plugin_count == MOST_PLUGINS)
+static mc_status check_plugins(const char *const *paths, size_t count, mc_error *err) {
+    if (count > MOST_PLUGINS)
         return mc_fail(err, MC_TOO_LARGE, "a mesh has at most %d plugins", MOST_PLUGINS);
-    load.plugins[load.plugin_count++] = path;
-    return attempt(&(trial){load.plugins, load.plugin_count}, err);
+    return attempt(&(trial){paths, count}, err);
 }
 
 /* Only their hello tells what a command's workers offer, and which actors external ones add. */
@@ -175,14 +170,14 @@ static mc_status check_step(mc_value step, mc_step_place place, const mc_mesh_co
 }
 
 static const mc_config_checks checks = {
-    .step = check_step, .device = check_device, .plugin = check_plugin};
+    .step = check_step, .device = check_device, .plugins = check_plugins};
 
 const mc_config_checks *mc_checks_in_children(void) {
-    load.forks = true;
+    forks = true;
     return &checks;
 }
 
 const mc_config_checks *mc_checks_in_process(void) {
-    load.forks = false;
+    forks = false;
     return &checks;
 }

@@ -22,8 +22,8 @@ const char *mc_connection_default(void) {
     return variable && *variable ? variable : MC_DEFAULT_ENDPOINT;
 }
 
-/* A handled signal makes even libzmq's non-blocking calls fail, a send perhaps between two frames.
- * It waits until the caller sets the old mask again. */
+/* A handled signal makes even libzmq's calls to connect fail. It waits until the caller sets the
+ * old mask again. */
 static sigset_t defer_signals(void) {
     sigset_t all, old;
     sigfillset(&all);
@@ -151,11 +151,9 @@ mc_status mc_connection_send(mc_connection *self, mc_value request, mc_error *er
                        self->endpoint);
     mc_msg msg = {0};
     mc_status status = mc_encode(request, MC_FRAMES_LARGE, &msg, err);
-    sigset_t mask = defer_signals();
     if (status == MC_OK && !mc_wire_send(self->socket, NULL, 0, &msg))
         status = mc_fail(err, MC_UNAVAILABLE, "cannot send to %s: %s", self->endpoint,
                          zmq_strerror(errno));
-    pthread_sigmask(SIG_SETMASK, &mask, NULL);
     mc_msg_clear(&msg);
     return status;
 }

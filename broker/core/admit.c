@@ -58,6 +58,11 @@ static mc_status enqueue(mc_core *core, const mc_origin *origin, const mc_target
 /* With nothing pending only the wire bytes count, so that any size within the limits fits. */
 static mc_status check_room(const mc_core *core, size_t bytes, size_t cost, mc_error *err) {
     size_t held = mc_core_held_bytes(core), limit = (size_t)core->config->limits.queue_bytes;
+    if (core->kept_bytes + bytes > limit) /* waiting would not help */
+        return mc_fail(
+            err, MC_TOO_LARGE,
+            "the request has %zu bytes, and kept requests hold %zu; limits.queue_bytes is %zu",
+            bytes, core->kept_bytes, limit);
     if (held + (core->held_bytes ? cost : bytes) > limit)
         return mc_fail(err, MC_OVERLOADED,
                        "the broker holds %zu bytes and this request needs %zu more; "

@@ -9,7 +9,7 @@ enum {
 };
 
 static void forget(mc_core *core, mc_client *client) {
-    HASH_DEL(core->clients, client);
+    HASH_DEL(core->clients, client); // NOLINT(clang-analyzer-unix.Malloc): misreads uthash's list
     mc_bytes_unref(&client->address);
     mc_meter_destroy(&client->unread);
     free(client);
@@ -21,7 +21,7 @@ static void sweep(mc_core *core, bool all) {
     mc_client *client, *next;
     HASH_ITER(hh, core->clients, client, next) {
         if (all || (!client->requests && mc_meter_bytes(client->unread) == 0))
-            forget(core, client); // NOLINT(clang-analyzer-unix.Malloc): misreads uthash's list
+            forget(core, client);
     }
     core->sweep_at_count = 2 * (size_t)HASH_COUNT(core->clients) + 64;
 }

@@ -140,7 +140,7 @@ struct mc_core {
     mc_mesh *meshes;
     mc_worker *workers, *workers_by_address;
     int32_t worker_count, workers_up;
-    int64_t supervise_at_ms, beat_at_ms;
+    int64_t supervise_at_ms, beat_at_ms, starting_beats;
 
     mc_client *clients, *pipelines;
     size_t sweep_at_count;
@@ -228,7 +228,7 @@ void mc_tasks_fail_all(mc_core *core, mc_worker *worker, mc_fault fault);
 
 /* exchange.c */
 void mc_exchange_enter(mc_core *core, mc_task *task, mc_arena **arena, mc_value record);
-void mc_exchange_leave(mc_core *core, mc_task *task); /* it has ended: fail those who need it */
+void mc_exchange_leave(mc_core *core, mc_task *gone); /* it has ended: fail those who need it */
 void mc_exchange_drop(mc_task *task);
 
 /* reply.c */

@@ -9,6 +9,7 @@
 enum {
     /* Counted in the broker's own beats, so a pause of the broker or the host loses nobody. */
     SILENT_BEATS = 4,
+    STRAGGLER_BEATS = 10,
     FIRST_RESTART_MS = 50,
     MOST_DOUBLINGS = 9, /* to about 25 s */
     /* One that starts but soon dies may only have been sent something fatal: it waits under 1 s. */
@@ -236,10 +237,22 @@ static void beat(mc_core *core, mc_worker *worker) {
         ping(core, worker);
 }
 
+/* A start has no deadline, as `init` may load a large model, but it is not silent. */
+static void report_stragglers(mc_core *core) {
+    const mc_worker *late = core->workers;
+    while (late->state == MC_UP)
+        late++;
+    mc_core_log(core, "waiting for %d of %d workers: %s/%d %s",
+                core->worker_count - core->workers_up, core->worker_count, late->mesh->config->name,
+                late->rank, late->state == MC_DOWN ? "has not said hello" : "is running init");
+}
+
 int64_t mc_supervise(mc_core *core) {
     bool beats = core->beat_at_ms <= core->now_ms;
     if (beats)
         core->beat_at_ms = core->now_ms + MC_HEARTBEAT_MS;
+    if (beats && !core->started && ++core->starting_beats % STRAGGLER_BEATS == 0)
+        report_stragglers(core);
     int64_t next_ms = core->beat_at_ms;
     for (mc_worker *worker = core->workers; worker < core->workers + core->worker_count; worker++) {
         if (worker->doom)

@@ -86,6 +86,7 @@ def test_keep_refuses_collectives_and_too_much(up):
     for _ in range(3):
         client.call("tensor.put", args, keep="a")
     client.fails("too_large", "half of limits.queue_bytes", "tensor.put", args, keep="b")
+    client.fails("too_large", "kept requests hold", "worker.echo", {"b": bytes(900_000)})
 
 
 def test_a_worker_that_cannot_replay_does_not_serve(up):

@@ -49,6 +49,18 @@ static void restarts_back_off_until_one_succeeds(void **state) {
     assert_int_equal(wait_for_restart(0), 50);
 }
 
+static void a_slow_start_names_who_is_missing(void **state) {
+    (void)state;
+    rig_configure("gpu=3", MC_LAUNCH_PROCESS);
+    rig_open();
+    rig_hello(0);
+    expect(rig_take(&rig.log), "'~main/0 is up'");
+    for (int beats = 0; beats < 10; beats++)
+        rig_advance(1000);
+    expect(rig_take(&rig.log), "'waiting for 2 of 3 workers: main/1 has not said hello'");
+    expect(rig_take(&rig.log), "null");
+}
+
 static void a_silent_worker_is_killed(void **state) {
     (void)state;
     rig_configure("gpu=3", MC_LAUNCH_PROCESS);
@@ -245,6 +257,7 @@ static void a_malformed_exchange_is_aborted(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {RIG(a_lost_worker_fails_its_requests_and_comes_back),
                                        RIG(restarts_back_off_until_one_succeeds),
+                                       RIG(a_slow_start_names_who_is_missing),
                                        RIG(a_silent_worker_is_killed),
                                        RIG(an_external_rank_has_one_holder),
                                        RIG(init_runs_before_any_request_at_each_start),

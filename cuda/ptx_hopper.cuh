@@ -59,15 +59,27 @@ MC_PTX bool ptx_barrier_try(uint64_t *barrier, uint32_t parity) {
     return over;
 }
 
+/* Goes up every 4.3 seconds. */
+MC_PTX uint32_t ptx_slow_clock() {
+    uint32_t ticks;
+    asm volatile("mov.u32 %0, %%globaltimer_hi;" : "=r"(ticks));
+    return ticks;
+}
+
 /* Until the phase of this parity is over. On a new barrier, parity 1 passes at once. A real wait
- * takes microseconds, so one that would never end becomes an error, not a card that hangs. It
+ * takes microseconds, so one that would never end becomes an error, not a card that hangs. A try
+ * may sleep for any time, so a clock decides, and ordinary waits end before it is read. The error
  * is a write to address 0: with a `trap`, ptxas stops using the registers that setmaxnreg gives. */
 MC_PTX void ptx_barrier_wait(uint64_t *barrier, uint32_t parity) {
     if (ptx_barrier_try(barrier, parity))
         return;
 #pragma unroll 1
-    for (uint32_t tries = 0; !ptx_barrier_try(barrier, parity); tries++)
-        if (tries == 1U << 26)
+    for (int tries = 0; tries < 1024; tries++)
+        if (ptx_barrier_try(barrier, parity))
+            return;
+#pragma unroll 1
+    for (uint32_t start = ptx_slow_clock(); !ptx_barrier_try(barrier, parity);)
+        if (ptx_slow_clock() - start > 2)
             asm volatile("st.volatile.global.u32 [%0], 0;" ::"l"(0ULL));
 }
 

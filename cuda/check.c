@@ -220,9 +220,9 @@ static mc_job pose_linear(const trial *t, float *values) {
         float sum = 0;
         for (int k = 0; k < COLS; k++)
             sum += values[i / outputs * COLS + k] * values[COUNT + i % outputs * COLS + k];
-        s->y[i] = sum;
+        put(s->y, t->dtype, i, sum);
     }
-    return (mc_job){MC_JOB_LINEAR, .linear = {x, weight, NULL, d->y, MC_FLOAT32, .wgmma = true}};
+    return (mc_job){MC_JOB_LINEAR, .linear = {x, weight, NULL, d->y, t->dtype, .wgmma = true}};
 }
 
 typedef struct {
@@ -256,7 +256,7 @@ static bool agree(const trial *t, const sheet *got) {
     if (t->probe->kind != MC_JOB_LINEAR)
         return memcmp((const void *)got, (const void *)t->host, sizeof *got) == 0;
     for (int i = 0; i < COUNT; i++)
-        if (got->y[i] != t->host->y[i])
+        if (get(got->y, t->dtype, i) != get(t->host->y, t->dtype, i))
             return false;
     return true;
 }
@@ -280,11 +280,12 @@ static mc_status try_probe(mc_gpu *gpu, trial t, workspace *work, bool *wrong, m
         {MC_FLOAT32, MC_E4M3}, {MC_BFLOAT16, MC_E5M2}, {MC_FLOAT16, MC_E4M3}};
     mc_kernel kernel = t.probe->kernel;
     mc_card only = {gpu->card.sm, gpu->card.sm_count, gpu->card.disabled | ~MC_KERNEL_BIT(kernel)};
-    int count = t.probe->kind == MC_JOB_LINEAR && kernel != MC_KERNEL_LT_WIDE ? 1 : 3;
+    /* A 16-bit product takes other code than a float32 one, in cuBLASLt as in our own kernel. */
+    int count = t.probe->kind == MC_JOB_LINEAR && kernel != MC_KERNEL_LT_WIDE ? 2 : 3;
     bool is_off = gpu->card.disabled & MC_KERNEL_BIT(kernel);
     for (int i = 0; i < count && !is_off && !*wrong; i++) {
         t.dtype = variants[i][0];
-        t.format = variants[i][1];
+        t.format = MC_KERNEL_BIT(kernel) & MC_KERNELS_LT ? MC_E4M3 : variants[i][1];
         mc_job posed = pose(&t, work), job = mc_job_simplify(&posed);
         if (mc_kernel_choose(&job, &only) != kernel)
             break; /* not for this card */

@@ -198,7 +198,7 @@ static void a_wrong_kernel_gives_way(void **state) {
     mc_backend *sound = rig_gpu;
     setenv("MESHCAST_SHIM_FAULT", "convert", 1);
     assert_ok(rig_cuda->open(0, &rig_gpu, &err));
-    assert_non_null(strstr(rig_gpu->kernels, "5 kernels failed"));
+    assert_non_null(strstr(rig_gpu->kernels, "8 kernels failed"));
     rig_compare(
         (mc_job){MC_JOB_QUANTIZE, .quantize = {rig_random(MC_FLOAT32, 256, 0, false), MC_FLOAT32,
                                                mc_blocks_new(2, 128, 1, 0), MC_E4M3, MC_RULE_AMAX,

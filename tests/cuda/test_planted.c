@@ -128,17 +128,29 @@ static void wrong_kernels_give_way(void **state) {
     unsetenv("MESHCAST_SHIM_FAULT");
 }
 
-static void a_refused_map_gives_way(void **state) {
-    (void)state;
+/* On a new back end, with the fault planted after its start. */
+static mc_kernel kernel_under(const char *fault, mc_job job) {
     mc_error err;
     mc_backend *sound = rig_gpu;
     assert_ok(rig_cuda->open(0, &rig_gpu, &err));
-    setenv("MESHCAST_SHIM_FAULT", "refuse", 1);
-    assert_int_equal(rig_compare((mc_job){MC_JOB_QUANTIZE, .quantize = five_tiles()}),
-                     MC_KERNEL_CAST_WARP);
+    setenv("MESHCAST_SHIM_FAULT", fault, 1);
+    mc_kernel kernel = rig_compare(job);
     unsetenv("MESHCAST_SHIM_FAULT");
     rig_gpu->destroy(rig_gpu);
     rig_gpu = sound;
+    return kernel;
+}
+
+static void a_refused_map_gives_way(void **state) {
+    (void)state;
+    assert_int_equal(kernel_under("refuse", (mc_job){MC_JOB_QUANTIZE, .quantize = five_tiles()}),
+                     MC_KERNEL_CAST_WARP);
+}
+
+/* The fault leaves float32 products alone, so only a 16-bit known answer can find it. */
+static void a_wrong_rounding_gives_way(void **state) {
+    (void)state;
+    assert_int_equal(kernel_under("convert", product()), MC_KERNEL_LT_BLOCKWISE);
 }
 
 int main(int argc, char **argv) {
@@ -149,7 +161,8 @@ int main(int argc, char **argv) {
                                        cmocka_unit_test(a_missing_fence_is_caught),
                                        cmocka_unit_test(a_missing_wait_is_caught),
                                        cmocka_unit_test(wrong_kernels_give_way),
-                                       cmocka_unit_test(a_refused_map_gives_way)};
+                                       cmocka_unit_test(a_refused_map_gives_way),
+                                       cmocka_unit_test(a_wrong_rounding_gives_way)};
     rig_open(argc, argv);
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     rig_close();

@@ -21,6 +21,8 @@ static inline float2 ptx_from_float8x2(uint16_t pair, mc_dtype format) {
 }
 
 static inline uint32_t ptx_to_halves(float first, float second, mc_dtype dtype) {
+    if (shim::planted == shim::BAD_CONVERSIONS)
+        std::swap(first, second);
     auto encode = dtype == MC_FLOAT16 ? mc_f16_encode : mc_bf16_encode;
     return encode(first) | (uint32_t)encode(second) << 16;
 }

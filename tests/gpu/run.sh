@@ -6,21 +6,22 @@ set -uo pipefail
 # step NAME SECONDS COMMAND...; a command's status 77 is a skip. Steps share `budget`, in order.
 steps() {
     step jobs 60 ./test_cuda_jobs "$module"
-    step tma-start 20 ./test_cuda_hopper "$module" no_kernel_failed_its_check
+    step tma-start 30 ./test_cuda_hopper "$module" no_kernel_failed_its_check
     [[ ${summary[-1]} != *FAILED* ]] || export MESHCAST_GPU=pointers # so that the rest still tells
-    step tma 45 ./test_cuda_hopper "$module" 'tma_*'
-    step wgmma 45 ./test_cuda_hopper "$module" 'linear*'
+    with_tma step tma 45 ./test_cuda_hopper "$module" 'tma_*'
+    with_tma step wgmma 45 ./test_cuda_hopper "$module" 'linear*'
     step selftest 40 ./meshcast selftest --device cuda:0
     step benchmark 60 ./bench_cuda "$module" "$lib/times"
     step memory 30 ./test_cuda_memory "$module"
-    with_python peers 100 torch peers.py "$lib/times"
-    sanitize memcheck-tma 60 ./test_cuda_hopper "$module"
-    with_python end-to-end 120 "pytest numpy msgpack zmq" -m pytest -q -p no:cacheprovider \
-        tests/e2e -k "[gpu] or [gpu- or -gpu]"
     step nccl 75 ./test_cuda_group "$module"
+    with_python peers 100 torch peers.py "$lib/times"
+    with_tma sanitize memcheck-tma 60 ./test_cuda_hopper "$module"
+    end_to_end end-to-end 90 tests/e2e --ignore tests/e2e/test_collectives.py
     sanitize memcheck 60 ./test_cuda_jobs "$module"
     sanitize racecheck 40 ./test_cuda_jobs "$module" quantize
-    sanitize racecheck-tma 40 ./test_cuda_hopper "$module" tma_cast_many
+    with_tma sanitize racecheck-tma 40 ./test_cuda_hopper "$module" tma_cast_many
+    end_to_end collectives 180 tests/e2e/test_collectives.py # last: eight ranks share the card
+    no_refusals
 }
 
 budget=450
@@ -42,7 +43,8 @@ step() {
     ((limit < budget - start)) || limit=$((budget - start))
     printf '\n==== %s: %s\n' "$name" "$*" >>"$report"
     if ((limit > 0)); then
-        timeout --kill-after=5 "$limit" "$@" >>"$report" 2>&1 </dev/null
+        # On SIGINT, unlike SIGTERM, pytest still says which tests had failed.
+        timeout --signal=INT --kill-after=5 "$limit" "$@" >>"$report" 2>&1 </dev/null
         result=$?
     else
         result=124
@@ -65,6 +67,22 @@ sanitize() {
     fi
 }
 
+# One bad TMA kernel says nothing of the others, and a sanitizer is most use on the bad one.
+with_tma() {
+    MESHCAST_GPU='' "$@"
+}
+
+# A refused job falls to a slower kernel. Its result is right, but is reported under the wrong name.
+no_refusals() {
+    local count
+    if count=$(grep -c 'warning: cuBLASLt refuses' "$report"); then
+        record refusals "FAILED: $count, by cuBLASLt"
+        failed=1
+    else
+        record refusals passed
+    fi
+}
+
 # with_python NAME SECONDS MODULES ARGUMENT...
 with_python() {
     local missing
@@ -77,14 +95,20 @@ print(*(name for name in sys.argv[1].split() if not importlib.util.find_spec(nam
     fi
 }
 
+end_to_end() {
+    with_python "$1" "$2" "pytest numpy msgpack zmq" -m pytest -q -p no:cacheprovider "${@:3}" \
+        -k "[gpu] or [gpu- or -gpu]"
+}
+
 lib=$(mktemp -d) || exit 1
 trap 'rm -rf -- "$lib"' EXIT
 tar -xzf lib.tar.gz -C "$lib" || exit 1
 
-# cuBLASLt and NCCL come from the toolkit, or from NVIDIA's wheels if PyTorch brought them.
+# cuBLASLt and NCCL come from NVIDIA's wheels if PyTorch brought them, or else from the toolkit. The
+# other way round, PyTorch's own cuBLAS would load another version's cuBLASLt, and fail.
 wheels=$(timeout 10 python3 -c 'import glob, nvidia
 print(*(d for p in nvidia.__path__ for d in glob.glob(p + "/*/lib")), sep=":")' 2>/dev/null)
-export LD_LIBRARY_PATH=$lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}:/usr/local/cuda/lib64${wheels:+:$wheels}
+export LD_LIBRARY_PATH=$lib${wheels:+:$wheels}${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}:/usr/local/cuda/lib64
 export PATH=$PATH:/usr/local/cuda/bin MESHCAST=$PWD/meshcast
 export PYTHONDONTWRITEBYTECODE=1
 python3 -c 'import zmq' 2>/dev/null || export PYTHONPATH=$lib/python${PYTHONPATH:+:$PYTHONPATH}

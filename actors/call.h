@@ -36,8 +36,9 @@ typedef struct {
 /* The names that the steps of one `run` share. */
 typedef struct {
     mc_value inputs;
-    mc_store made;     /* by `out` */
-    mc_value previous; /* the last step's result, with its data even if it had `out` */
+    mc_store made;         /* by `out` */
+    mc_value previous;     /* the last step's tensor, with its data even if it had `out`; or nil */
+    size_t previous_bytes; /* what it takes of the memory limit, and no name counts */
 } mc_scope;
 
 typedef struct {

@@ -104,6 +104,14 @@ static mc_status check_inputs(mc_value args, mc_error *err) {
     return MC_OK;
 }
 
+/* A result for which its step took no memory, such as a view, lies in what is already counted. */
+static void pass_on(const mc_call *step, mc_arena *carry, mc_scope *scope) {
+    mc_value result = step->kept.kind ? step->kept : step->result;
+    scope->previous = result.kind == MC_TENSOR ? mc_value_copy(carry, result) : mc_nil();
+    size_t bytes = step->result.kind == MC_TENSOR ? mc_tensor_bytes(result.tensor) : 0;
+    scope->previous_bytes = bytes < step->device_bytes ? bytes : step->device_bytes;
+}
+
 /* Each step has an arena of its own, and only a copy of its result outlives it. So a long program
  * holds no more than the tensors that it can still name. */
 static mc_status run_step(mc_call *run, mc_scope *scope, mc_value step, bool is_last,
@@ -113,14 +121,12 @@ static mc_status run_step(mc_call *run, mc_scope *scope, mc_value step, bool is_
     call.arena = mc_arena_new();
     call.scope = scope;
     call.result = mc_nil();
-    call.device_bytes = scope->previous.kind == MC_TENSOR && scope->previous.tensor->on_device
-                            ? mc_tensor_bytes(scope->previous.tensor)
-                            : 0;
+    call.device_bytes = scope->previous_bytes;
     mc_status status = carry && call.arena ? mc_call_check(run, err) : mc_fail_memory(err);
     if (!status && !(status = read_step(step, &call, err)) && (status = mc_call_run(&call, err)))
         mc_error_prefix(err, "%s", call.op);
     if (!status) {
-        scope->previous = mc_value_copy(carry, call.kept.kind ? call.kept : call.result);
+        pass_on(&call, carry, scope);
         run->result = is_last ? mc_value_copy(run->arena, call.result) : mc_nil();
         status = mc_arena_check(carry, err);
     }

@@ -86,7 +86,7 @@ mc_status mc_op_dynamic(mc_call *call, const mc_args *args, mc_tensor *out, mc_e
         mc_piece piece = {0};
         mc_tensor amax, plain = turned(args, out);
         MC_TRY(mc_team_of(call, args->over, &team, err));
-        MC_TRY(mc_tensor_axis(out, args->axis, &piece.axis, err));
+        MC_TRY(mc_tensor_axis(args->x.tensor, args->axis, &piece.axis, err));
         piece.size = plain.shape[piece.axis];
         if (team.members > 1 && args->block[piece.axis == out->ndim - 1] != 1) {
             MC_TRY(amax_of_whole(call, args, &plain, &team, piece, &amax, err));

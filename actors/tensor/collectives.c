@@ -146,6 +146,7 @@ static mc_status all_reduce(mc_team *team, const mc_args *args, mc_tensor *x, mc
                              .to = x->data.data};
         return job.count ? mc_groups_collect(team, &job, err) : MC_OK;
     }
+    MC_TRY(mc_reserve(team->call, x->data.size, err));
     MC_TRY(reduce_received(team, two_rounds ? &parts.pieces[team->member] : x, args->reduce, &total,
                            err));
     if (two_rounds) {
@@ -167,6 +168,7 @@ static mc_status reduce_scatter(mc_team *team, const mc_args *args, mc_tensor *x
     MC_TRY(meet_to_reduce(team, args, &(mc_parcel){NULL, parts.pieces}, err));
     const mc_tensor *own = &parts.pieces[team->member];
     if (!team->direct) {
+        MC_TRY(mc_reserve(team->call, own->data.size, err));
         MC_TRY(reduce_received(team, own, args->reduce, x, err));
         return mc_upload(team->call, x, err);
     }
@@ -216,6 +218,7 @@ mc_status mc_op_all_gather(mc_call *call, const mc_args *args, mc_tensor *out, m
     mc_team team;
     division parts = {0};
     mc_tensor packed;
+    size_t size = 0;
     *out = *x;
     MC_TRY(mc_team_of(call, args->over, &team, err));
     MC_TRY(mc_tensor_axis(x, args->axis, &parts.axis, err));
@@ -223,8 +226,12 @@ mc_status mc_op_all_gather(mc_call *call, const mc_args *args, mc_tensor *out, m
         return MC_OK;
     MC_TRY(
         mc_team_meet_outlines(&team, "pieces", x, parts.axis, &(mc_parcel){x}, &parts.pieces, err));
-    if (!team.direct)
+    if (!team.direct) {
+        for (int32_t i = 0; i < team.members; i++)
+            size += mc_tensor_bytes(&parts.pieces[i]);
+        MC_TRY(mc_reserve(call, size, err));
         return join_received(&team, &parts, out, err);
+    }
     MC_TRY(mc_join_describe(call->arena, parts.pieces, (size_t)team.members, parts.axis, out, err));
     MC_TRY(place_outline(call, out, err));
     MC_TRY(packed_for(call, out, parts.axis, &packed, err));
@@ -251,8 +258,10 @@ mc_status mc_op_broadcast(mc_call *call, const mc_args *args, mc_tensor *out, mc
     const mc_tensor *sent = team.member == root ? x : NULL;
     MC_TRY(mc_team_meet_outlines(&team, "whole", x, -1, &(mc_parcel){sent}, &outlines, err));
     *out = outlines[root];
-    if (!team.direct)
+    if (!team.direct) {
+        MC_TRY(mc_reserve(call, mc_tensor_bytes(out), err));
         return mc_team_received(&team, root, x->data.size, &out->data, err);
+    }
     MC_TRY(place_outline(call, out, err));
     mc_collective job = {MC_BROADCAST,
                          MC_UINT8,

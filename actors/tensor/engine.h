@@ -7,8 +7,8 @@
 
 /* ---- memory.c. Each fails with MC_OUT_OF_MEMORY past the worker's limit. ---- */
 
-/* Fails if the call may not take `size` more bytes. */
-mc_status mc_check_room(const mc_call *call, size_t size, mc_error *err);
+/* Makes room for a result that arrives in host memory, from a file or from other ranks. */
+mc_status mc_reserve(mc_call *call, size_t size, mc_error *err);
 
 /* Allocates data.size and scales.size bytes on the device. */
 mc_status mc_allocate(mc_call *call, mc_tensor *tensor, mc_error *err);

@@ -85,7 +85,7 @@ static mc_status read_piece(mc_call *call, const mc_args *args, const mc_tensor_
         MC_TRY(mc_own_piece(call, out, &args->split, &piece, err));
         bytes = bytes / (size_t)out->shape[piece.axis] * (size_t)piece.size;
     }
-    MC_TRY(mc_check_room(call, bytes, err));
+    MC_TRY(mc_reserve(call, bytes, err));
     return mc_tensor_file_read(file, args->name, args->split.multiple ? &piece : NULL, call->arena,
                                out, err);
 }

@@ -111,15 +111,36 @@ static mc_status take(mc_call *call, const mc_tensor *x, const pick *which, mc_t
     return gather(call, x, which, out->data, err);
 }
 
+/* Steps over "...", and the axes that the items after it leave whole. */
+static bool skip_ellipsis(const char **at, int32_t ndim, int32_t *dim) {
+    if (strncmp(*at, "...", 3) != 0)
+        return false;
+    *at += 3 + strspn(*at + 3, " ");
+    int32_t first = ndim;
+    for (const char *comma = *at; first > *dim && (comma = strchr(comma, ',')); comma++)
+        first -= comma[1 + strspn(comma + 1, " ")] != '\0';
+    *dim = first;
+    return true;
+}
+
+static mc_status parse_item(const char *text, const char **at, const mc_tensor *x, int32_t dim,
+                            pick *out, mc_error *err) {
+    if (dim == x->ndim)
+        return mc_fail(err, MC_BAD_ARGUMENT, "index '%.80s' has more items than %s has axes", text,
+                       mc_tensor_text(x).text);
+    if (mc_range_parse(at, x->shape[dim], &out->ranges[dim], err))
+        return mc_fail(err, MC_BAD_ARGUMENT, "index '%.80s', axis %d: %s", text, dim, err->text);
+    return MC_OK;
+}
+
 static mc_status parse_index(const char *text, const mc_tensor *x, pick *out, mc_error *err) {
-    const char *at = text + strspn(text, " ");
-    for (int32_t dim = 0; *at; dim++) {
-        if (dim == x->ndim)
-            return mc_fail(err, MC_BAD_ARGUMENT, "index '%.80s' has more items than %s has axes",
-                           text, mc_tensor_text(x).text);
-        if (mc_range_parse(&at, x->shape[dim], &out->ranges[dim], err))
-            return mc_fail(err, MC_BAD_ARGUMENT, "index '%.80s', axis %d: %s", text, dim,
-                           err->text);
+    bool had_ellipsis = false;
+    int32_t dim = 0;
+    for (const char *at = text; *(at += strspn(at, " "));) {
+        if (!had_ellipsis && skip_ellipsis(&at, x->ndim, &dim))
+            had_ellipsis = true;
+        else
+            MC_TRY(parse_item(text, &at, x, dim++, out, err));
         if (*at && *at++ != ',')
             return mc_fail(err, MC_BAD_ARGUMENT, "index '%.80s': expected ',' at '%.24s'", text,
                            at - 1);
@@ -170,8 +191,14 @@ static mc_status shape_view(const mc_tensor *x, mc_ints shape, mc_tensor *out, m
         open++;
     if (open < shape.count)
         shape.items[open] = 1;
+    for (int32_t i = open + 1; i < shape.count; i++)
+        if (shape.items[i] == -1)
+            return mc_fail(err, MC_BAD_ARGUMENT, "only one size of shape may be -1");
     MC_TRY(mc_tensor_init(out, x->dtype, shape.count, shape.items, err));
-    if (open < shape.count && out->data.size)
+    if (open < shape.count && out->data.size == 0)
+        return mc_fail(err, MC_BAD_ARGUMENT,
+                       "beside a size of 0, the -1 in shape could be any size");
+    if (open < shape.count)
         out->shape[open] = (int64_t)(x->data.size / out->data.size);
     if (mc_tensor_count(out) != mc_tensor_count(x))
         return mc_fail(err, MC_BAD_ARGUMENT, "shape does not hold the %" PRId64 " elements of %s",

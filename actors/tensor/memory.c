@@ -1,7 +1,7 @@
 #include "actors/device.h"
 #include "actors/tensor/engine.h"
 
-mc_status mc_check_room(const mc_call *call, size_t size, mc_error *err) {
+static mc_status check_room(const mc_call *call, size_t size, mc_error *err) {
     size_t limit = (size_t)call->host->memory_bytes, resident = call->host->resident.bytes;
     size_t working = call->device_bytes + (call->scope ? call->scope->made.bytes : 0);
     if (limit && size && resident + working + size > limit)
@@ -9,6 +9,14 @@ mc_status mc_check_room(const mc_call *call, size_t size, mc_error *err) {
                        "%zu more bytes would pass this worker's memory_bytes of %zu: %zu are "
                        "resident, and this request already uses %zu",
                        size, limit, resident, working);
+    return MC_OK;
+}
+
+/* A GPU counts it once it is uploaded. */
+mc_status mc_reserve(mc_call *call, size_t size, mc_error *err) {
+    MC_TRY(check_room(call, size, err));
+    if (call->host->backend->device == MC_DEVICE_CPU)
+        call->device_bytes += size;
     return MC_OK;
 }
 
@@ -30,7 +38,7 @@ static mc_status download(mc_call *call, mc_bytes *bytes, mc_error *err) {
 static mc_status place(mc_call *call, mc_tensor *tensor, bool on_device,
                        mc_status (*move)(mc_call *, mc_bytes *, mc_error *), mc_error *err) {
     if (on_device) {
-        MC_TRY(mc_check_room(call, mc_tensor_bytes(tensor), err));
+        MC_TRY(check_room(call, mc_tensor_bytes(tensor), err));
         call->device_bytes += mc_tensor_bytes(tensor);
     }
     tensor->on_device = on_device;

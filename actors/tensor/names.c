@@ -19,7 +19,7 @@ static mc_status look_up(mc_call *call, const char *name, mc_value *out, mc_erro
     if (!out->kind && call->scope)
         *out = mc_map_get(call->scope->inputs, name);
     if (out->kind == MC_STR) /* an input may itself name a resident tensor */
-        name = out->bytes;
+        MC_TRY(mc_as_text(*out, name, &name, err));
     if (!out->kind || out->kind == MC_STR)
         *out = borrow(call, &call->host->resident, name);
     MC_TRY(mc_arena_check(call->arena, err));
@@ -86,10 +86,15 @@ mc_status mc_keep(mc_call *call, const char *name, bool lasting, const mc_tensor
 }
 
 mc_status mc_forget(mc_call *call, const char *name, mc_error *err) {
-    if ((call->scope && mc_store_remove(&call->scope->made, name)) ||
-        mc_store_remove(&call->host->resident, name))
+    if (call->scope && mc_store_remove(&call->scope->made, name))
         return MC_OK;
-    return fail_missing(call, name, err);
+    mc_value input = call->scope ? mc_map_get(call->scope->inputs, name) : mc_nil();
+    if (input.kind && input.kind != MC_STR)
+        return mc_fail(err, MC_BAD_ARGUMENT, "'%s' is an input of this run, and cannot be freed",
+                       name);
+    if (input.kind)
+        MC_TRY(mc_as_text(input, name, &name, err));
+    return mc_store_remove(&call->host->resident, name) ? MC_OK : fail_missing(call, name, err);
 }
 
 mc_value mc_describe_tensor(mc_arena *arena, const mc_tensor *tensor) {

@@ -87,6 +87,10 @@ def test_layout_ops(client):
     for op, args, wanted in [
         ("slice", {"index": "1:, ::2, -1"}, x[1:, ::2, -1]),
         ("slice", {"index": "2:2"}, x[2:2]),
+        ("slice", {"index": "...,:4"}, x[..., :4]),
+        ("slice", {"index": "1, ..., 2, "}, x[1, ..., 2]),
+        ("slice", {"index": "1,2,...,3:"}, x[1, 2, ..., 3:]),
+        ("slice", {"index": "1,2,3,..."}, x[1, 2, 3, ...]),
         ("permute", {"axes": [2, 0, -2]}, x.transpose(2, 0, 1)),
         ("view", {"shape": [-1, 8]}, x.reshape(-1, 8)),
         ("convert", {"dtype": "float16"}, x.astype(np.float16)),
@@ -96,6 +100,20 @@ def test_layout_ops(client):
         tensor(x[:, :3]),
         tensor(x[:, 3:]),
     ]
+
+
+@pytest.mark.parametrize(
+    ("op", "args", "cause"),
+    [
+        ("slice", {"index": "...,0,0,0"}, "more items"),
+        ("slice", {"index": "...,..."}, "expected an index"),
+        ("view", {"shape": [-1, -1]}, "only one"),
+        ("view", {"shape": [-1, 0]}, "any size"),
+        ("to_float8_dynamic", {"over": "*", "axis": 2}, "float32[2, 3] has no axis 2"),
+    ],
+)
+def test_a_bad_layout_names_its_cause(client, op, args, cause):
+    client.fails("bad_argument", cause, f"tensor.{op}", {"x": tensor(normal(2, 3)), **args})
 
 
 def test_scales_follow_the_layout_or_the_op_is_refused(client):
@@ -129,6 +147,38 @@ def test_the_memory_limit_leaves_residents_intact(client):
     client.fails("out_of_memory", "memory_bytes", "tensor.put", {"x": big, "out": "b"})
     client.fails("out_of_memory", "memory_bytes", "tensor.add", {"x": "a", "y": 1, "out": "a"})
     assert client.one("tensor.get", {"x": "a"}) == big
+    client.call("tensor.free", {"x": "a"})
+
+
+@pytest.mark.parametrize("op", ["all_reduce", "reduce_scatter", "all_gather", "broadcast"])
+def test_a_collective_keeps_to_the_memory_limit(client, op):
+    client.call("tensor.put", {"x": tensor(normal(800_000)), "out": "a"})
+    client.fails("out_of_memory", "memory_bytes", f"tensor.{op}", {"x": "a"})
+    client.call("tensor.free", {"x": "a"})
+
+
+def test_a_run_counts_each_tensor_once(client):
+    x, first = normal(600_000), {"op": "slice", "args": {"index": ":1"}}
+    client.call("tensor.put", {"x": tensor(x), "out": "a"})
+    view = {"op": "view", "args": {"x": "a", "shape": [-1]}}
+    assert client.one("worker.run", {"steps": [view, first]}) == tensor(x[:1])
+    half = {"op": "slice", "args": {"x": "a", "index": "::2"}}
+    named = {"op": "slice", "args": half["args"] | {"out": "b"}}
+    assert client.one("worker.run", {"steps": [named, first]}) == tensor(x[:1])
+    for step in (half, named):
+        steps = [step, {"op": "relu"}]
+        client.fails("out_of_memory", "already uses 1200000", "worker.run", {"steps": steps})
+    client.call("tensor.free", {"x": "a"})
+
+
+def test_an_input_hides_a_resident_from_free(client):
+    for name in "ab":
+        client.call("tensor.put", {"x": tensor([1]), "out": name})
+    steps = [{"op": "free", "args": {"x": "a"}}]
+    client.fails("bad_argument", "input", "worker.run", {"steps": steps, "a": tensor([2])})
+    client.fails("bad_argument", "NUL", "worker.run", {"steps": steps, "a": "b\0"})
+    client.call("worker.run", {"steps": steps, "a": "b"})
+    assert [entry["name"] for entry in client.call("tensor.list")[0]] == ["a"]
     client.call("tensor.free", {"x": "a"})
 
 
@@ -170,6 +220,7 @@ PUT = {"op": "put", "args": {"out": "never"}}
         ({"steps": [PUT]}, "?", "bad_selection", "stateful"),
         ({"steps": [PUT], "_a": 1}, "", "bad_argument", "reserved"),
         ({"steps": [PUT], "x": None}, "", "bad_argument", "x is omitted"),
+        ({"steps": [{"op": "list"}, PUT]}, "", "bad_argument", "x is omitted"),
         ({"steps": [{"actor": "worker", "op": "run"}]}, "", "bad_argument", "another"),
         ({"steps": []}, "", "bad_argument", "1 to"),
         ({"program": "cube"}, "", "not_found", "square"),

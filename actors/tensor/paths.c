@@ -63,20 +63,22 @@ static bool could_be_readable(const mc_host *host, const char *full, const char 
     return inside && !climbs(rest);
 }
 
+/* What a user's path means, seen from `folder`. */
+static mc_status locate(const char *folder, const char *path, char out[PATH_MAX], mc_error *err) {
+    const char *home = getenv("HOME");
+    bool in_home = strncmp(path, "~/", 2) == 0 && home && *home == '/';
+    return mc_path_join(in_home ? home : folder, in_home ? path + 2 : path, out, err);
+}
+
 mc_status mc_path_to_read(const mc_host *host, const char *path, char real[PATH_MAX],
                           mc_error *err) {
-    char full[PATH_MAX], expanded[PATH_MAX];
-    const char *wanted = path, *home = getenv("HOME");
-    if (strncmp(path, "~/", 2) == 0 && home && *home == '/') {
-        MC_TRY(mc_path_join(home, path + 2, expanded, err));
-        wanted = expanded;
-    }
+    char full[PATH_MAX];
     bool could_be_inside = host->data_dir || host->read_dirs.size;
     for (uint32_t i = 0; i <= host->read_dirs.size; i++) {
         const char *folder = folder_at(host, i);
         if (!folder)
             continue;
-        MC_TRY(mc_path_join(folder, wanted, full, err));
+        MC_TRY(locate(folder, path, full, err));
         const char *rest = resolve_start(full, real);
         if (!*rest && is_readable(host, real))
             return MC_OK;
@@ -108,7 +110,7 @@ mc_status mc_path_to_write(const mc_host *host, const char *path, char real[PATH
         return mc_fail(err, MC_DENIED, "nothing can be saved, as the config has no data_dir");
     MC_TRY(mc_path_join(host->data_dir, "", full, err));
     MC_TRY(make_folders(full, err));
-    MC_TRY(mc_path_join(host->data_dir, path, full, err));
+    MC_TRY(locate(host->data_dir, path, full, err));
     const char *rest = resolve_start(full, start);
     if (!is_inside(start, host->data_dir) || climbs(rest))
         return mc_fail(err, MC_DENIED, "'%.300s' is outside data_dir", path);

@@ -106,3 +106,18 @@ def test_without_folders_no_file_is_reachable(up):
     client = up(mesh("gpu=1")).client()
     client.fails("denied", "sets neither", "tensor.load", {"path": "mesh.yaml"})
     client.fails("denied", "no data_dir", "tensor.save", {"x": tensor([1]), "path": "x.npy"})
+
+
+def test_load_and_save_agree_on_the_home_folder(up, tmp_path):
+    client = up("data_dir: ~/data\n" + mesh("gpu=1"), env={"HOME": str(tmp_path)}).client()
+    save(client, tensor([1]), "~/data/x.npy")
+    assert client.one("tensor.load", {"path": "~/data/x.npy"}) == tensor([1])
+    client.fails("denied", "outside", "tensor.save", {"x": tensor([1]), "path": "~/x.npy"})
+    assert os.listdir(tmp_path / "data") == ["x.npy"]
+
+
+def test_what_a_run_has_loaded_counts_against_the_memory_limit(up, tmp_path):
+    np.save(tmp_path / "x.npy", normal(1000))
+    client = up("data_dir: .\n" + mesh("gpu=1", memory_bytes=6000), tmp_path).client()
+    steps = [{"op": "load", "args": {"path": "x.npy"}}, {"op": "relu"}]
+    client.fails("out_of_memory", "step 2", "worker.run", {"steps": steps})

@@ -69,8 +69,8 @@ static mc_status copy_names(mc_arena *arena, const mc_store *from, mc_store *to,
     return MC_OK;
 }
 
-static mc_status run_dry(const mc_call *call, const mc_args *args, mc_dry *dry, mc_value *result,
-                         mc_error *err) {
+static mc_status run_dry(const mc_call *call, const char *op, mc_value given, mc_dry *dry,
+                         mc_value *result, mc_error *err) {
     mc_host host = {.backend = &dry->base,
                     .link = &dry->link,
                     .rank = call->host->rank,
@@ -80,14 +80,12 @@ static mc_status run_dry(const mc_call *call, const mc_args *args, mc_dry *dry, 
     mc_call inner = {&host,
                      call->arena,
                      call->actor,
-                     args->op,
-                     mc_value_copy(call->arena, args->args),
+                     op,
+                     given,
                      .slice = call->slice,
                      .cast_rank = call->cast_rank,
                      .scope = call->scope ? &scope : NULL};
-    mc_status status = fill_outlines(call->arena, inner.args, err);
-    if (!status)
-        status = copy_names(call->arena, &call->host->resident, &host.resident, err);
+    mc_status status = copy_names(call->arena, &call->host->resident, &host.resident, err);
     if (!status && call->scope)
         status = copy_names(call->arena, &call->scope->made, &scope.made, err);
     if (!status)
@@ -148,10 +146,13 @@ mc_status mc_op_explain(mc_call *call, const mc_args *args, mc_tensor *out, mc_e
                 : own    ? *own
                          : h100,
                 call->arena);
-    mc_value result = mc_nil();
+    mc_value result = mc_nil(), given = mc_value_copy(call->arena, args->args);
+    MC_TRY(fill_outlines(call->arena, given, err));
     const char *reason = reason_for_no_run(op);
     if (!reason)
-        MC_TRY(run_dry(call, args, &dry, &result, err));
+        MC_TRY(run_dry(call, args->op, given, &dry, &result, err));
+    else if (given.kind)
+        MC_TRY(mc_op_bind(actor, op, given, call->scope != NULL, call->arena, &(void *){0}, err));
 
     mc_value steps = mc_list(call->arena, dry.count);
     for (const mc_dry_step *step = dry.first; step; step = step->next)

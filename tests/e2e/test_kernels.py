@@ -158,6 +158,8 @@ def test_explain_refuses_what_the_op_would(client):
     client.fails("unknown_op", "known:", "tensor.explain", {"op": "matmul"})
     typo = {"op": "relu", "args": {"x": {**HUGE, "blocks": [1, 1]}}}
     client.fails("bad_argument", "blocks", "tensor.explain", typo)
+    not_run = {"op": "all_reduce", "args": {"x": HUGE, "axis": 0}}
+    client.fails("bad_argument", "unknown argument 'axis'", "tensor.explain", not_run)
 
 
 def test_the_config_opts_into_wgmma(up, backend):

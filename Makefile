@@ -6,7 +6,7 @@ PYTHON := .venv/bin/python
 TORCH_PYTHON := .venv-torch/bin/python
 
 BUILD_PACKAGES := build-essential cmake pkg-config libzmq3-dev libczmq-dev libmsgpack-dev \
-	libyaml-dev libjansson-dev uthash-dev libopenblas-dev
+	libyaml-dev libjansson-dev uthash-dev libopenblas-dev libgoogle-perftools-dev
 TEST_PACKAGES := libcmocka-dev
 JAVA_PACKAGES := default-jdk-headless libjeromq-java libmsgpack-java
 LINT_PACKAGES := clang-format clang-tidy

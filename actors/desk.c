@@ -15,6 +15,7 @@ static void free_item(mc_item *item) {
 }
 
 static void free_letter(mc_letter *letter) {
+    mc_bytes_unref(&letter->batch.frame);
     mc_msg_clear(&letter->msg);
     free(letter);
 }
@@ -63,23 +64,37 @@ static mc_status encode_readable(mc_value record, mc_msg *msg, mc_error *err) {
     return err->code;
 }
 
+/* With the lock held. Takes the message, unless there is no memory. */
+static bool add_letter(mc_desk *desk, mc_msg *msg) {
+    mc_letter *last = desk->letters ? desk->letters->prev : NULL;
+    if (!last || last->msg.count) {
+        if (!(last = calloc(1, sizeof *last)))
+            return false;
+        DL_APPEND(desk->letters, last);
+    }
+    if (!mc_batch_add(&last->batch, msg)) {
+        last->msg = *msg;
+        *msg = (mc_msg){0};
+    }
+    return true;
+}
+
 /* `finished` is no longer the current item, if it was. */
 static mc_status post(mc_desk *desk, int64_t incarnation, const mc_item *finished, mc_value record,
                       mc_error *err) {
-    mc_letter *letter = calloc(1, sizeof *letter);
-    if (!letter)
-        return mc_fail_memory(err);
-    mc_status status = encode_readable(record, &letter->msg, err);
+    mc_msg msg = {0};
+    mc_status status = encode_readable(record, &msg, err);
     pthread_mutex_lock(&desk->lock);
-    bool wanted = !status && incarnation == desk->incarnation, first = !desk->letters;
-    if (wanted)
-        DL_APPEND(desk->letters, letter);
+    bool wakes = desk->awaited ? !desk->queue || !finished || msg.count > 1 : !desk->letters;
+    desk->awaited &= !wakes;
+    if (!status && incarnation == desk->incarnation && !add_letter(desk, &msg))
+        status = mc_fail_memory(err);
+
     if (finished && desk->current == finished)
         desk->current = NULL;
     pthread_mutex_unlock(&desk->lock);
-    if (!wanted)
-        free_letter(letter);
-    else if (first)
+    mc_msg_clear(&msg);
+    if (wakes)
         eventfd_write(desk->wake_fd, 1);
     return status;
 }
@@ -199,9 +214,10 @@ int64_t mc_desk_restart(mc_desk *desk) {
     return incarnation;
 }
 
-mc_letter *mc_desk_take_letters(mc_desk *desk, bool *closed) {
+mc_letter *mc_desk_take_letters(mc_desk *desk, bool *closed, bool *more_soon) {
     pthread_mutex_lock(&desk->lock);
     mc_letter *letters = desk->letters;
+    *more_soon = desk->awaited = letters && desk->queue;
     desk->letters = NULL;
     *closed = desk->closed;
     pthread_mutex_unlock(&desk->lock);

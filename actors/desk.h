@@ -4,7 +4,7 @@
 
 #include "actors/call.h"
 #include "actors/heading.h"
-#include "codec/message.h"
+#include "codec/wire.h"
 
 #include <pthread.h>
 
@@ -21,7 +21,8 @@ typedef struct mc_item {
 
 typedef struct mc_letter {
     struct mc_letter *prev, *next;
-    mc_msg msg;
+    mc_batch batch; /* small records */
+    mc_msg msg;     /* then one that needs a message of its own, or none */
 } mc_letter;
 
 typedef struct {
@@ -34,6 +35,7 @@ typedef struct {
     mc_error aborted; /* of the current item; MC_OK until then */
     mc_item *answer;  /* to its exchange */
     mc_letter *letters;
+    bool awaited; /* the socket thread will look again soon, so small results need not wake it */
     int64_t incarnation;
     bool closed;
     mc_error outcome;
@@ -59,8 +61,10 @@ void mc_desk_abort(mc_desk *desk, mc_value id, const mc_error *why);
  * new incarnation. */
 int64_t mc_desk_restart(mc_desk *desk);
 
-/* The caller owns the list. */
-mc_letter *mc_desk_take_letters(mc_desk *desk, bool *closed);
+/* The caller owns the list. If `more_soon` is set, a run of calls is under way, whose results are
+ * left to gather: call again within MC_GATHER_MS. */
+#define MC_GATHER_MS 1
+mc_letter *mc_desk_take_letters(mc_desk *desk, bool *closed, bool *more_soon);
 
 /* ---- For the compute side. ---- */
 

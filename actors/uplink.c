@@ -24,6 +24,7 @@ struct mc_uplink {
     pthread_t thread;
     int64_t incarnation;
     int refusals;
+    bool more_soon;
     mc_heading *heading; /* of the last call */
 };
 
@@ -167,20 +168,17 @@ static void receive(mc_uplink *self) {
 /* False once the desk has closed. */
 static bool send_letters(mc_uplink *self) {
     void *socket = zsock_resolve(self->socket);
-    mc_batch batch = {0};
+
     bool closed;
-    for (mc_letter *letter = mc_desk_take_letters(self->desk, &closed), *next; letter;
-         letter = next) {
+    for (mc_letter *letter = mc_desk_take_letters(self->desk, &closed, &self->more_soon), *next;
+         letter; letter = next) {
         next = letter->next;
-        if (!mc_batch_add(&batch, &letter->msg)) {
-            mc_batch_send(&batch, socket, NULL, 0);
-            if (mc_msg_bytes(&letter->msg) >= MC_BYTES_PER_HEARTBEAT)
-                send_ping(self, mc_msg_bytes(&letter->msg));
-            mc_wire_send(socket, NULL, 0, &letter->msg);
-        }
+        mc_batch_send(&letter->batch, socket, NULL, 0);
+        if (mc_msg_bytes(&letter->msg) >= MC_BYTES_PER_HEARTBEAT)
+            send_ping(self, mc_msg_bytes(&letter->msg));
+        mc_wire_send(socket, NULL, 0, &letter->msg);
         free(letter);
     }
-    mc_batch_send(&batch, socket, NULL, 0);
     return !closed;
 }
 
@@ -197,7 +195,8 @@ static void *serve(void *argument) {
         if (wait_ms <= 0) {
             send_ping(self, 0);
             beat_at_ms += MC_HEARTBEAT_MS - wait_ms;
-        } else if (zmq_poll(sources, self->options->stop_fd < 0 ? STOP : SOURCES, wait_ms) > 0) {
+        } else if (zmq_poll(sources, self->options->stop_fd < 0 ? STOP : SOURCES,
+                            self->more_soon ? MC_GATHER_MS : wait_ms) > 0) {
             if (sources[DESK].revents)
                 eventfd_read(self->desk->wake_fd, &(eventfd_t){0});
             if (sources[BROKER].revents)

@@ -6,8 +6,6 @@
 #include "actors/uplink.h"
 #include "codec/text.h"
 
-#include <malloc.h>
-
 /* After this long without work, pooled memory goes back. */
 enum { IDLE_MS = 2000 };
 
@@ -64,7 +62,7 @@ static void serve(worker *self) {
         trimmed = !item;
         if (!item) {
             self->host.backend->trim(self->host.backend);
-            malloc_trim(0);
+            mc_memory_trim();
         } else if (!item->heading) {
             take_welcome(self, item);
         } else {

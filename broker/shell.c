@@ -2,8 +2,6 @@
 
 #include "codec/text.h"
 
-#include <malloc.h>
-
 /* What is taken from one socket per poll. Polling costs more than routing does. */
 enum { TURN_MESSAGES = 256, TURN_BYTES = 64 << 10 };
 
@@ -84,14 +82,27 @@ static void send_to_worker(mc_shell *shell, mc_action *action) {
         mc_core_worker_unreachable(shell->core, action->address, shell->now_ms);
 }
 
+static void flush_replies(mc_shell *shell) {
+    for (size_t lost = mc_burst_send(&shell->replies, zsock_resolve(shell->sockets.clients)); lost;
+         lost--)
+        mc_core_client_unreachable(shell->core);
+}
+
+static void send_to_client(mc_shell *shell, mc_action *action) {
+    if (mc_burst_add(&shell->replies, action->address, &action->msg))
+        return;
+    flush_replies(shell);
+    if (!mc_wire_send(zsock_resolve(shell->sockets.clients), action->address.data,
+                      action->address.size, &action->msg))
+        mc_core_client_unreachable(shell->core);
+}
+
 static void perform(mc_shell *shell, mc_action *action) {
     mc_error err;
     switch (action->kind) {
     case MC_TO_CLIENT:
         shell->trim_at_ms = shell->now_ms + IDLE_MS;
-        if (!mc_wire_send(zsock_resolve(shell->sockets.clients), action->address.data,
-                          action->address.size, &action->msg))
-            mc_core_client_unreachable(shell->core);
+        send_to_client(shell, action);
         break;
     case MC_TO_PIPELINE:
         shell->trim_at_ms = shell->now_ms + IDLE_MS;
@@ -130,10 +141,9 @@ static void end_turn(mc_shell *shell) {
         box->listed = false;
         flush(shell, box);
     }
+    flush_replies(shell);
 }
 
-/* What comes of the messages is sent afterwards, in a burst: sent one by one, each would wake
- * libzmq's thread anew. */
 static void drain_socket(mc_shell *shell, zsock_t *from,
                          void (*event)(mc_core *, mc_msg *, int64_t)) {
     void *socket = zsock_resolve(from);
@@ -142,6 +152,7 @@ static void drain_socket(mc_shell *shell, zsock_t *from,
     for (int i = 0; i < TURN_MESSAGES && bytes < TURN_BYTES && mc_wire_receive(socket, &msg); i++) {
         bytes += mc_msg_bytes(&msg);
         event(shell->core, &msg, shell->now_ms);
+        perform_all(shell);
     }
     end_turn(shell);
     shell->now_ms = zclock_mono();
@@ -213,7 +224,7 @@ static int64_t advance(mc_shell *shell) {
     } while (shell->eventful);
     if (shell->trim_at_ms && shell->trim_at_ms <= shell->now_ms) { /* a heartbeat's tick comes by */
         shell->trim_at_ms = 0;
-        malloc_trim(0);
+        mc_memory_trim();
     }
     return next_ms;
 }

@@ -21,6 +21,7 @@ typedef struct {
     mc_core *core;
     mc_launcher *launcher;
     mc_outbox *outboxes, *filled; /* one per worker, and a list of those in use */
+    mc_burst replies;
     mc_pipeline **pipelines;
     size_t pipeline_count;
     zmq_pollitem_t *sources;

@@ -2,7 +2,11 @@
 
 #include <sys/un.h>
 
-enum { LINGER_MS = 5000, CLIENT_READ_AHEAD = 256, BACKLOG = 4096 };
+enum {
+    LINGER_MS = 5000,
+    CLIENT_READ_AHEAD = 2048, /* libzmq frees room half of this at a time */
+    BACKLOG = 4096
+};
 
 /* NULL unless the endpoint is a file. */
 static const char *ipc_path(const char *endpoint) {

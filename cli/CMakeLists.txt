@@ -3,3 +3,10 @@ add_executable(meshcast
   selftest.c show.c status.c up.c worker.c)
 target_link_libraries(meshcast
   PRIVATE mc_checks mc_connection mc_selftest mc_broker mc_files mc_wire PkgConfig::JANSSON)
+
+# Small buffers pass between threads by the hundred thousand, and glibc's malloc takes a lock for
+# each. The sanitizers bring their own, and libmeshcast leaves the choice to its program.
+pkg_check_modules(TCMALLOC IMPORTED_TARGET libtcmalloc_minimal)
+if(TCMALLOC_FOUND AND NOT MESHCAST_SANITIZE)
+  target_link_libraries(meshcast PRIVATE PkgConfig::TCMALLOC)
+endif()

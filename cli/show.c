@@ -156,6 +156,7 @@ static void put_value(const style *out, mc_value value) {
         break;
     case MC_BIN:
     case MC_EXT:
+    case MC_PACKED:
         put_bytes(out, value);
         break;
     case MC_LIST:

@@ -1,5 +1,6 @@
 #include "codec/buffer.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,18 +25,12 @@ bool mc_bytes_copy(const void *data, size_t size, mc_bytes *out) {
     return true;
 }
 
-mc_bytes mc_bytes_ref(mc_bytes bytes) {
-    if (bytes.owner)
-        __atomic_fetch_add(&bytes.owner->refs, 1, __ATOMIC_RELAXED);
-    return bytes;
-}
+/* tcmalloc's, in a program that links it. */
+extern void MallocExtension_ReleaseFreeMemory(void) __attribute__((weak, visibility("default")));
 
-void mc_buffer_unref(mc_buffer *buffer) {
-    if (buffer && __atomic_sub_fetch(&buffer->refs, 1, __ATOMIC_ACQ_REL) == 0)
-        buffer->release(buffer);
-}
-
-void mc_bytes_unref(mc_bytes *bytes) {
-    mc_buffer_unref(bytes->owner);
-    *bytes = (mc_bytes){0};
+void mc_memory_trim(void) {
+    if (MallocExtension_ReleaseFreeMemory)
+        MallocExtension_ReleaseFreeMemory();
+    else
+        malloc_trim(0);
 }

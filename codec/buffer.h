@@ -31,13 +31,30 @@ typedef struct {
 bool mc_bytes_alloc(size_t size, mc_bytes *out);
 bool mc_bytes_copy(const void *data, size_t size, mc_bytes *out);
 
+/* Gives freed memory back to the system. For a thread that has gone idle. */
+void mc_memory_trim(void);
+
 /* The same view, with a reference of its own. */
-mc_bytes mc_bytes_ref(mc_bytes bytes);
+static inline mc_bytes mc_bytes_ref(mc_bytes bytes) {
+    if (bytes.owner)
+        __atomic_fetch_add(&bytes.owner->refs, 1, __ATOMIC_RELAXED);
+    return bytes;
+}
+
+/* The only holder needs no atomic write, as nobody else can take a reference. */
+static inline void mc_buffer_unref(mc_buffer *buffer) {
+    if (buffer && (__atomic_load_n(&buffer->refs, __ATOMIC_ACQUIRE) == 1 ||
+                   __atomic_sub_fetch(&buffer->refs, 1, __ATOMIC_ACQ_REL) == 0))
+        buffer->release(buffer);
+}
 
 /* Drops the view's reference and clears it. */
-void mc_bytes_unref(mc_bytes *bytes);
-
-void mc_buffer_unref(mc_buffer *buffer);
+static inline void mc_bytes_unref(mc_bytes *bytes) {
+    mc_buffer_unref(bytes->owner);
+    bytes->owner = NULL;
+    bytes->data = NULL;
+    bytes->size = 0;
+}
 
 /* A part of a view, borrowing its reference. */
 static inline mc_bytes mc_bytes_part(mc_bytes bytes, size_t start, size_t size) {

@@ -87,7 +87,7 @@ static int append(void *context, const char *bytes, size_t size) {
     return 0;
 }
 
-static void pack(encoder *e, const mc_value *value);
+static void pack(encoder *e, const mc_value *values, size_t count);
 
 static void pack_tensor(encoder *e, const mc_tensor *tensor) {
     mc_value shape[MC_TENSOR_DIMS];
@@ -113,11 +113,11 @@ static void pack_tensor(encoder *e, const mc_tensor *tensor) {
         mc_entry(mc_scaling_name(tensor->scaling), (mc_value){MC_TENSOR, .tensor = &scales}),
     };
     mc_value map = mc_map_over(pairs, tensor->scaling ? 5 : 3);
-    pack(e, &map);
+    pack(e, &map, 1);
 }
 
 /* Flattened, with a packer of its own, so that the compiler sees which callback msgpack-c calls. */
-__attribute__((flatten)) static void pack_head(encoder *e, const mc_value *value) {
+__attribute__((flatten, noinline)) static void pack_head(encoder *e, const mc_value *value) {
     msgpack_packer packer = {e, append};
     switch (value->kind) {
     case MC_BOOLEAN:
@@ -145,6 +145,9 @@ __attribute__((flatten)) static void pack_head(encoder *e, const mc_value *value
         msgpack_pack_ext_with_body(&packer, value->bytes + 1, value->size - 1,
                                    (int8_t)value->bytes[0]);
         break;
+    case MC_PACKED:
+        append(e, value->bytes, value->size);
+        break;
     case MC_LIST:
         msgpack_pack_array(&packer, value->size);
         break;
@@ -156,27 +159,34 @@ __attribute__((flatten)) static void pack_head(encoder *e, const mc_value *value
     }
 }
 
-/* Most of a small message is keys, which take a short way. */
-static void pack(encoder *e, const mc_value *value) {
-    if (value->kind == MC_TENSOR) {
-        pack_tensor(e, value->tensor);
-        return;
-    }
-    pack_head(e, value);
-    if (value->kind < MC_LIST)
-        return;
-    for (const mc_value *child = children(value), *end = child ? child + child_count(value) : NULL;
-         child != end; child++) {
-        if (child->kind != MC_STR || child->size >= 32) {
-            pack(e, child);
-            continue;
-        }
-        uint8_t *at = e->at;
-        const char *text = child->bytes;
-        *at++ = (uint8_t)(0xA0 | child->size);
-        for (uint32_t i = 0, size = child->size; i < size; i++)
+/* Most of a small message is short strings and small counts, whose tag is all of their head. */
+static inline bool pack_short(encoder *e, const mc_value *value) {
+    uint8_t *at = e->at;
+    if (value->kind == MC_STR && value->size < 32) {
+        const char *text = value->bytes;
+        *at++ = (uint8_t)(0xA0 | value->size);
+        for (uint32_t i = 0, size = value->size; i < size; i++)
             *at++ = (uint8_t)text[i];
-        e->at = at;
+    } else if (value->kind == MC_INT && value->big < 128) {
+        *at++ = (uint8_t)value->big;
+    } else if ((value->kind == MC_LIST || value->kind == MC_MAP) && value->size < 16) {
+        *at++ = (uint8_t)((value->kind == MC_LIST ? 0x90 : 0x80) | value->size);
+    } else {
+        return false;
+    }
+    e->at = at;
+    return true;
+}
+
+static void pack(encoder *e, const mc_value *values, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        const mc_value *value = &values[i];
+        if (value->kind == MC_TENSOR)
+            pack_tensor(e, value->tensor);
+        else if (!pack_short(e, value))
+            pack_head(e, value);
+        if (value->kind == MC_LIST || value->kind == MC_MAP)
+            pack(e, children(value), child_count(value));
     }
 }
 
@@ -188,7 +198,7 @@ mc_status mc_encode(mc_value value, size_t frame_from, mc_msg *msg, mc_error *er
         return mc_fail_memory(err);
     encoder e = {frame.data, msg, msg->count, frame_from, MC_OK, err};
     MC_TRY(mc_msg_add(msg, frame, err));
-    pack(&e, &value);
+    pack(&e, &value, 1);
     mc_msg_frames(msg)[e.first].size = (size_t)(e.at - frame.data);
     return e.status;
 }

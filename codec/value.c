@@ -56,6 +56,7 @@ mc_value mc_value_copy(mc_arena *arena, mc_value value) {
     case MC_STR:
     case MC_BIN:
     case MC_EXT:
+    case MC_PACKED:
         copy.bytes = mc_arena_text(arena, value.bytes, value.size);
         return copy.bytes ? copy : mc_nil();
     case MC_LIST:
@@ -140,6 +141,7 @@ bool mc_value_equal(mc_value a, mc_value b) {
     case MC_STR:
     case MC_BIN:
     case MC_EXT:
+    case MC_PACKED:
         return a.size == 0 || memcmp(a.bytes, b.bytes, a.size) == 0;
     case MC_LIST:
         for (uint32_t i = 0; i < a.size; i++)
@@ -161,10 +163,11 @@ bool mc_value_equal(mc_value a, mc_value b) {
 
 const char *mc_value_kind_name(mc_value value) {
     static const char *const names[] = {
-        [MC_NIL] = "nil",        [MC_BOOLEAN] = "a boolean", [MC_INT] = "an integer",
-        [MC_BIG] = "an integer", [MC_REAL] = "a float",      [MC_SINGLE] = "a float",
-        [MC_STR] = "a string",   [MC_BIN] = "bytes",         [MC_EXT] = "a msgpack extension",
-        [MC_LIST] = "a list",    [MC_MAP] = "a map",         [MC_TENSOR] = "a tensor",
+        [MC_NIL] = "nil",         [MC_BOOLEAN] = "a boolean", [MC_INT] = "an integer",
+        [MC_BIG] = "an integer",  [MC_REAL] = "a float",      [MC_SINGLE] = "a float",
+        [MC_STR] = "a string",    [MC_BIN] = "bytes",         [MC_EXT] = "a msgpack extension",
+        [MC_PACKED] = "msgpack",  [MC_LIST] = "a list",       [MC_MAP] = "a map",
+        [MC_TENSOR] = "a tensor",
     };
     return names[value.kind];
 }

@@ -17,6 +17,7 @@ typedef enum {
     MC_STR,    /* valid UTF-8, and terminated */
     MC_BIN,    /* terminated only when it is a map's key */
     MC_EXT,    /* the type byte, then the payload */
+    MC_PACKED, /* one value as msgpack, which the broker passes on unread; never decoded to */
     MC_LIST,
     MC_MAP,
     MC_TENSOR

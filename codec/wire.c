@@ -68,8 +68,12 @@ static void release_sent(void *data, void *owner) {
     mc_buffer_unref(owner);
 }
 
+static bool is_copied(const mc_bytes *frame) {
+    return frame->size <= SMALL_FRAME && !(frame->owner && frame->owner->watched);
+}
+
 static bool send_frame(void *socket, mc_bytes *frame, int flags) {
-    if (frame->size <= SMALL_FRAME && !(frame->owner && frame->owner->watched))
+    if (is_copied(frame))
         return TEMP_FAILURE_RETRY(zmq_send(socket, frame->data, frame->size, flags)) >= 0;
     zmq_msg_t part;
     if (zmq_msg_init_data(&part, frame->data, frame->size, release_sent, frame->owner) != 0)
@@ -121,4 +125,48 @@ bool mc_batch_send(mc_batch *batch, void *socket, const void *address, size_t ad
     mc_msg msg = {.count = 1, .few = {{batch->frame.owner, batch->frame.data, batch->used}}};
     *batch = (mc_batch){0};
     return msg.few[0].size == 0 || mc_wire_send(socket, address, address_size, &msg);
+}
+
+/* In a burst, this precedes each frame. */
+typedef struct {
+    uint16_t size, more;
+} frame_head;
+
+static void burst_append(mc_burst *burst, mc_bytes frame, bool more) {
+    memcpy(burst->bytes + burst->used, &(frame_head){(uint16_t)frame.size, more},
+           sizeof(frame_head));
+    memcpy(burst->bytes + burst->used + sizeof(frame_head), frame.data, frame.size);
+    burst->used += sizeof(frame_head) + frame.size;
+}
+
+bool mc_burst_add(mc_burst *burst, mc_bytes address, mc_msg *msg) {
+    const mc_bytes *frames = mc_msg_frames(msg);
+    size_t size = sizeof(frame_head) + address.size;
+    for (uint32_t i = 0; i < msg->count; i++) {
+        if (!is_copied(&frames[i]))
+            return false;
+        size += sizeof(frame_head) + frames[i].size;
+    }
+    if (size > sizeof burst->bytes - burst->used)
+        return false;
+    burst_append(burst, address, true);
+    for (uint32_t i = 0; i < msg->count; i++)
+        burst_append(burst, frames[i], i + 1 < msg->count);
+    mc_msg_clear(msg);
+    return true;
+}
+
+size_t mc_burst_send(mc_burst *burst, void *socket) {
+    size_t failures = 0;
+    bool sent = true;
+    frame_head head;
+    for (size_t at = 0; at < burst->used; at += sizeof head + head.size) {
+        memcpy(&head, burst->bytes + at, sizeof head);
+        mc_bytes frame = {NULL, burst->bytes + at + sizeof head, head.size};
+        sent = sent && send_frame(socket, &frame, ZMQ_DONTWAIT | (head.more ? ZMQ_SNDMORE : 0));
+        failures += !sent && !head.more;
+        sent |= !head.more;
+    }
+    burst->used = 0;
+    return failures;
 }

@@ -25,4 +25,18 @@ bool mc_batch_add(mc_batch *batch, mc_msg *msg);
 /* Sends and empties the batch, if it holds anything. */
 bool mc_batch_send(mc_batch *batch, void *socket, const void *address, size_t address_size);
 
+/* Small messages for a ROUTER's peers, copied now and sent together later: sent one by one, each
+ * would wake libzmq's thread anew. Zeroed, it is empty. */
+typedef struct {
+    size_t used;
+    uint8_t bytes[64 << 10];
+} mc_burst;
+
+/* Copies the message in, and clears it. False if it should go by reference or does not fit: then
+ * send the burst, and after it the message. */
+bool mc_burst_add(mc_burst *burst, mc_bytes address, mc_msg *msg);
+
+/* Sends and empties the burst. Gives the number of messages that could not be sent. */
+size_t mc_burst_send(mc_burst *burst, void *socket);
+
 #endif

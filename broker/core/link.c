@@ -2,6 +2,7 @@
  */
 #include "codec/link.h"
 #include "broker/core/state.h"
+#include "codec/scan.h"
 
 static mc_worker *find_worker(mc_core *core, mc_bytes address) {
     mc_worker *worker;
@@ -25,11 +26,9 @@ static void hear_stranger(mc_core *core, mc_bytes address, mc_value record) {
 
 static void hear_result(mc_core *core, mc_task *task, mc_arena **arena, mc_value record) {
     mc_value error = mc_map_get(record, "error");
-    mc_error err = {MC_OK};
-    if (error.kind)
-        mc_link_read_error(error, &err);
-    mc_task_answered(core, task, arena, mc_map_get(record, "result"),
-                     (mc_fault){err.code, err.text});
+    mc_error err;
+    mc_status code = error.kind ? mc_link_read_error(error, &err) : MC_OK;
+    mc_task_answered(core, task, arena, mc_map_get(record, "result"), (mc_fault){code, err.text});
 }
 
 /* `fault` is what was wrong inside the record, or NULL. */
@@ -63,12 +62,53 @@ static void hear(mc_core *core, mc_worker *worker, mc_arena **arena, mc_value re
     }
 }
 
+static bool goes_unchanged(const mc_task *task) {
+    const mc_origin *origin = &task->request->origin;
+    return origin->client && origin->client->pipeline < 0 && !origin->spec.frames &&
+           !origin->spec.joins;
+}
+
+/* A short result, [id, result], that names no frame and that its client takes as it is, is only
+ * measured. False, with nothing done, for any other record. */
+static bool pass_on_result(mc_core *core, mc_worker *worker, mc_arena **arena, mc_bytes frame,
+                           size_t *offset) {
+    enum { PAIR = 0x92, UINT8 = 0xCC, UINT64 = 0xCF };
+    const uint8_t *record = frame.data + *offset;
+    mc_extent extent;
+    mc_error err;
+    if (*record != PAIR || mc_scan(record, frame.size - *offset, MC_MAX_VALUES, &extent, &err) ||
+        extent.bytes > UINT32_MAX ||
+        !(record[1] < 0x80 || (record[1] >= UINT8 && record[1] <= UINT64)))
+        return false;
+    size_t start = 2 + (record[1] < 0x80 ? 0 : 1U << (record[1] - UINT8));
+    uint64_t id = start == 2 ? record[1] : 0;
+    for (size_t i = 2; i < start; i++)
+        id = id << 8 | record[i];
+    mc_task *task = mc_task_find(worker, mc_int((int64_t)id));
+    if (!task || task->ended || !goes_unchanged(task) ||
+        mc_arena_adopt(*arena, mc_bytes_ref(frame), &err))
+        return false;
+    *offset += extent.bytes;
+    worker->silent_beats = 0;
+    mc_value result = {MC_PACKED, (uint32_t)(extent.bytes - start),
+                       .bytes = (const char *)record + start};
+    mc_task_answered(core, task, arena, result, (mc_fault){MC_OK});
+    return true;
+}
+
 void mc_core_from_worker(mc_core *core, mc_msg *msg, int64_t now_ms) {
     core->now_ms = now_ms;
     const mc_bytes *frames = mc_msg_frames(msg);
+    mc_worker *worker = NULL;
     for (size_t offset = 0; msg->count > 1 && offset < frames[1].size;) {
-        mc_worker *worker = find_worker(core, frames[0]);
+        if (!worker || worker->state == MC_DOWN)
+            worker = find_worker(core, frames[0]);
         mc_arena *arena = mc_arena_new();
+        if (arena && worker && worker->repeats && msg->count == 2 &&
+            pass_on_result(core, worker, &arena, frames[1], &offset)) {
+            mc_arena_destroy(&arena);
+            continue;
+        }
         mc_value record = mc_nil();
         mc_error err;
         mc_status status =

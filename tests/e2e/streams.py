@@ -63,8 +63,16 @@ class Streams(Broker):
         socket = self.attach(
             "sub", self.status()["to"][index]["endpoint"], subscribe=topic, **options
         )
-        eventually(lambda: send() or socket.poll(50))
-        status = self.wait_for(pending=0)
+        count = self.wait_for(pending=0)["in"]
+
+        def send_one():
+            nonlocal count
+            send()
+            count += 1
+            return self.wait_for(pending=0, **{"in": count})["to"][index]["sent"]
+
+        eventually(send_one)
+        status = self.status()
         for _ in range(status["to"][index]["sent"]):
             socket.recv_multipart()
         return socket

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
-PROGRAM = os.environ.get("MESHCAST", Path(__file__).parents[2] / "build" / "meshcast")
+from harness import PROGRAM
 
 
 def meshcast(*args, status=0, **options):

@@ -1,5 +1,6 @@
 #include "tests/plugins/embedded.h"
 
+#include <glob.h>
 #include <stdatomic.h>
 
 #define CONFIG "listen: inproc://embed\n" MESH
@@ -44,6 +45,24 @@ static void mask_one(int how, int number) {
     pthread_sigmask(how, &one, NULL);
 }
 
+/* libzmq's threads belong to the program, and block signals only once they first run. */
+static bool other_threads_block(int number) {
+    glob_t tasks;
+    size_t open = 0;
+    require(glob("/proc/self/task/*/status", 0, NULL, &tasks) == 0, "no threads");
+    for (size_t i = 0; i < tasks.gl_pathc; i++) {
+        char text[4096] = "";
+        FILE *file = fopen(tasks.gl_pathv[i], "r");
+        const char *mask =
+            file && fread(text, 1, sizeof text - 1, file) ? strstr(text, "SigBlk:") : NULL;
+        open += mask && !(strtoull(mask + strlen("SigBlk:"), NULL, 16) >> (number - 1) & 1);
+        if (file)
+            fclose(file);
+    }
+    globfree(&tasks);
+    return open == 1;
+}
+
 /* First, as CZMQ is not yet set up. */
 static void signals_stay_the_programs(void **state) {
     (void)state;
@@ -57,6 +76,9 @@ static void signals_stay_the_programs(void **state) {
     start(&mesh, CONFIG);
     read_signals(&now);
     assert_memory_equal(&before, &now, sizeof now);
+
+    for (int tries = 0; !other_threads_block(SIGINT); tries++, zclock_sleep(10))
+        require(tries < 3000, "a thread takes the program's signals");
 
     /* While this thread blocks a signal, any other that did not would take it. */
     for (int i = 0; i < 4; i++) {

@@ -66,12 +66,13 @@ static mc_status encode_readable(mc_value record, mc_msg *msg, mc_error *err) {
 
 /* With the lock held. Takes the message, unless there is no memory. */
 static bool add_letter(mc_desk *desk, mc_msg *msg) {
-    mc_letter *last = desk->letters ? desk->letters->prev : NULL;
-    if (!last || last->msg.count) {
-        if (!(last = calloc(1, sizeof *last)))
+    if (!desk->letters || desk->letters->prev->msg.count) {
+        mc_letter *letter = calloc(1, sizeof *letter);
+        if (!letter)
             return false;
-        DL_APPEND(desk->letters, last);
+        DL_APPEND(desk->letters, letter);
     }
+    mc_letter *last = desk->letters->prev;
     if (!mc_batch_add(&last->batch, msg)) {
         last->msg = *msg;
         *msg = (mc_msg){0};

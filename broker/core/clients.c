@@ -21,8 +21,9 @@ static void sweep(mc_core *core, bool all) {
     mc_client *client, *next;
     HASH_ITER(hh, core->clients, client, next) {
         if (all || (!client->requests && mc_meter_bytes(client->unread) == 0))
-            forget(core, client); // NOLINT(clang-analyzer-unix.Malloc): as above
+            forget(core, client);
     }
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): as above
     core->sweep_at_count = 2 * (size_t)HASH_COUNT(core->clients) + 64;
 }
 

@@ -62,7 +62,7 @@ static void serve(worker *self) {
         trimmed = !item;
         if (!item) {
             self->host.backend->trim(self->host.backend);
-            mc_memory_trim();
+            mc_heap_trim();
         } else if (!item->heading) {
             take_welcome(self, item);
         } else {

@@ -224,7 +224,7 @@ static int64_t advance(mc_shell *shell) {
     } while (shell->eventful);
     if (shell->trim_at_ms && shell->trim_at_ms <= shell->now_ms) { /* a heartbeat's tick comes by */
         shell->trim_at_ms = 0;
-        mc_memory_trim();
+        mc_heap_trim();
     }
     return next_ms;
 }

@@ -28,7 +28,7 @@ bool mc_bytes_copy(const void *data, size_t size, mc_bytes *out) {
 /* tcmalloc's, in a program that links it. */
 extern void MallocExtension_ReleaseFreeMemory(void) __attribute__((weak, visibility("default")));
 
-void mc_memory_trim(void) {
+void mc_heap_trim(void) {
     if (MallocExtension_ReleaseFreeMemory)
         MallocExtension_ReleaseFreeMemory();
     else

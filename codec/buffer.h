@@ -32,7 +32,7 @@ bool mc_bytes_alloc(size_t size, mc_bytes *out);
 bool mc_bytes_copy(const void *data, size_t size, mc_bytes *out);
 
 /* Gives freed memory back to the system. For a thread that has gone idle. */
-void mc_memory_trim(void);
+void mc_heap_trim(void);
 
 /* The same view, with a reference of its own. */
 static inline mc_bytes mc_bytes_ref(mc_bytes bytes) {

@@ -19,6 +19,8 @@ static mc_value random_bytes(mc_kind kind) {
 
 static mc_value random_value(int depth) {
     mc_kind kind = (mc_kind)mc_sample_int(dice, MC_NIL, MC_TENSOR);
+    if (kind == MC_PACKED) /* never decoded to */
+        kind = MC_BIN;
     if (depth > 0 && mc_sample_chance(dice, 25 * depth))
         kind = (mc_kind)MC_SAMPLE_OF(dice, MC_LIST, MC_MAP);
     size_t size = depth > 0 ? (size_t)MC_SAMPLE_OF(dice, 0, 1, 2, 3, 3, depth > 1 ? 4 : 16) : 0;

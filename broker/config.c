@@ -5,40 +5,11 @@
 #include "broker/endpoint.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 enum { MAX_FILE_BYTES = 1 << 20 };
-#define GIB (INT64_C(1) << 30)
-
-/* ---- Limits ---- */
-
-static mc_status read_limits(mc_loader *in, const mc_yaml *node) {
-    enum { MESSAGE, QUEUE, TIMEOUT, KEYS };
-    static const char *const keys[] = {"message_bytes", "queue_bytes", "timeout_ms"};
-    const mc_yaml *got[KEYS];
-    mc_limits *limits = &in->config->limits;
-    *limits = (mc_limits){.message_bytes = 2 * GIB, .queue_bytes = 4 * GIB, .timeout_ms = 60000};
-    MC_TRY(mc_config_pick(in, node, "limits", keys, KEYS, got));
-    if (got[TIMEOUT])
-        MC_TRY(mc_as_int(mc_config_at(in, got[TIMEOUT]), keys[TIMEOUT], 1, INT32_MAX,
-                         &limits->timeout_ms, in->err));
-    MC_TRY(mc_config_size(in, got[QUEUE], 1, &limits->queue_bytes));
-    if (limits->message_bytes > limits->queue_bytes)
-        limits->message_bytes = limits->queue_bytes;
-    MC_TRY(mc_config_size(in, got[MESSAGE], 1, &limits->message_bytes));
-    if (limits->message_bytes > UINT32_MAX)
-        return mc_config_fault(
-            in, "message_bytes must be below 4GiB, the most that msgpack can describe");
-    if (limits->message_bytes > limits->queue_bytes)
-        return mc_config_fault(in,
-                               "message_bytes (%" PRId64 ") is above queue_bytes (%" PRId64
-                               "), so such a message could never be admitted",
-                               limits->message_bytes, limits->queue_bytes);
-    return MC_OK;
-}
 
 /* ---- Endpoints and folders ---- */
 
@@ -68,6 +39,15 @@ static mc_status read_endpoints(mc_loader *in, const mc_yaml *listen, const mc_y
         return mc_config_fault(in,
                                "workers_listen is for other processes, which cannot reach inproc");
     return mc_config_bind(in, text, NULL, &config->workers_listen);
+}
+
+/* HTTP has no CURVE, so only `insecure` opens it beyond loopback. */
+static mc_status read_metrics(mc_loader *in, const mc_yaml *node) {
+    const char *text;
+    MC_TRY(mc_as_text(mc_config_at(in, node), node->key, &text, in->err));
+    if (strstr(text, "tcp://") != text)
+        return mc_config_fault(in, "metrics takes an endpoint such as tcp://127.0.0.1:9570");
+    return mc_config_bind(in, text, NULL, &in->config->metrics);
 }
 
 static mc_status read_folder(mc_loader *in, const mc_yaml *node, const char *name,
@@ -108,14 +88,15 @@ static mc_status read_root(mc_loader *in, const mc_yaml *root) {
         DATA_DIR,
         READ_DIRS,
         LIMITS,
+        METRICS,
         PROGRAMS,
         MESHES,
         PIPELINES,
         KEYS
     };
-    static const char *const keys[] = {"listen",   "workers_listen", "insecure",
-                                       "data_dir", "read_dirs",      "limits",
-                                       "programs", "meshes",         "pipelines"};
+    static const char *const keys[] = {"listen",    "workers_listen", "insecure", "data_dir",
+                                       "read_dirs", "limits",         "metrics",  "programs",
+                                       "meshes",    "pipelines"};
     const mc_yaml *got[KEYS];
     MC_TRY(mc_config_pick(in, root->value.kind == MC_NIL ? NULL : root, "the config", keys, KEYS,
                           got));
@@ -132,7 +113,9 @@ static mc_status read_root(mc_loader *in, const mc_yaml *root) {
         MC_TRY(read_folder(in, got[DATA_DIR], "data_dir", &in->config->data_dir));
     if (got[READ_DIRS])
         MC_TRY(read_folders(in, got[READ_DIRS]));
-    MC_TRY(read_limits(in, got[LIMITS]));
+    MC_TRY(mc_config_limits(in, got[LIMITS]));
+    if (got[METRICS])
+        MC_TRY(read_metrics(in, got[METRICS]));
     if (got[PROGRAMS])
         MC_TRY(mc_config_programs(in, got[PROGRAMS]));
     MC_TRY(mc_config_meshes(in, got[MESHES]));

@@ -5,9 +5,14 @@
 #include "codec/select.h"
 
 typedef struct {
-    int64_t message_bytes; /* one request, or one reply's results */
-    int64_t queue_bytes;   /* all that the broker holds: requests, results and unread replies */
-    int64_t timeout_ms;    /* the deadline of a request that names none */
+    int64_t message_bytes;   /* one request, or one reply's results */
+    int64_t queue_bytes;     /* all that the broker holds: requests, results and unread replies */
+    int64_t timeout_ms;      /* the deadline of a request that names none */
+    int64_t client_bytes;    /* one client's pending requests */
+    int64_t grace_ms;        /* how long a handler may run past its deadline */
+    int64_t frames, nesting; /* of one request */
+    int64_t workers;         /* in one mesh */
+    int64_t read_ahead; /* the messages that libzmq takes from each client before they are read */
 } mc_limits;
 
 typedef enum { MC_LAUNCH_PROCESS, MC_LAUNCH_THREAD, MC_LAUNCH_EXTERNAL } mc_launch;
@@ -32,6 +37,7 @@ typedef struct {
     const char **listen;
     size_t listen_count;        /* at least 1 */
     const char *workers_listen; /* NULL: only a private ipc path */
+    const char *metrics;        /* the tcp endpoint of the HTTP server, or NULL */
     bool insecure;
     const char *data_dir; /* absolute, or NULL: then nothing may be saved */
     mc_value read_dirs;   /* a list of absolute paths, or nil */

@@ -166,6 +166,9 @@ static mc_status read_mesh(mc_loader *in, const mc_yaml *node, mc_mesh_config *m
         return mc_config_fault(in, "mesh '%s' needs a shape such as gpu=4 or host=2,gpu=4",
                                mesh->name);
     MC_TRY(mc_shape_parse(got[SHAPE]->text, &mesh->shape, in->err));
+    if (mc_slice_count(&mesh->shape) > in->config->limits.workers)
+        return mc_config_fault(in, "mesh '%s' has %d workers; limits.workers is %lld", mesh->name,
+                               mc_slice_count(&mesh->shape), (long long)in->config->limits.workers);
     if (got[LAUNCH])
         MC_TRY(read_launch(in, got[LAUNCH], &mesh->launch));
     MC_TRY(mc_config_texts(in, got[DEVICES] ? got[DEVICES] : &automatic, "devices", read_device,

@@ -50,6 +50,7 @@ mc_status mc_config_outlet(mc_loader *in, const mc_yaml *node, bool for_errors,
                            mc_outlet_config *out);
 
 /* The sections, in the order in which they are read. */
+mc_status mc_config_limits(mc_loader *in, const mc_yaml *node);
 mc_status mc_config_programs(mc_loader *in, const mc_yaml *node);
 mc_status mc_config_meshes(mc_loader *in, const mc_yaml *node);
 mc_status mc_config_check_programs(mc_loader *in, const mc_yaml *node); /* they may use plugins */

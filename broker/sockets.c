@@ -2,11 +2,7 @@
 
 #include <sys/un.h>
 
-enum {
-    LINGER_MS = 5000,
-    CLIENT_READ_AHEAD = 2048, /* libzmq frees room half of this at a time */
-    BACKLOG = 4096
-};
+enum { LINGER_MS = 5000, BACKLOG = 4096 };
 
 /* NULL unless the endpoint is a file. */
 static const char *ipc_path(const char *endpoint) {
@@ -55,7 +51,7 @@ static mc_status open_clients(mc_sockets *sockets, mc_error *err) {
     const mc_config *config = sockets->config;
     MC_TRY(new_router(&sockets->clients, err));
     zsock_set_linger(sockets->clients, LINGER_MS);
-    zsock_set_rcvhwm(sockets->clients, CLIENT_READ_AHEAD);
+    zsock_set_rcvhwm(sockets->clients, (int)config->limits.read_ahead);
     /* Past this libzmq drops the connection unanswered, so it lies well above the stated limit. */
     int64_t frame_limit = config->limits.message_bytes + (1 << 30);
     zmq_setsockopt(zsock_resolve(sockets->clients), ZMQ_MAXMSGSIZE, &frame_limit,
@@ -63,7 +59,9 @@ static mc_status open_clients(mc_sockets *sockets, mc_error *err) {
     for (; sockets->listening < config->listen_count; sockets->listening++)
         MC_TRY(mc_socket_bind(sockets->clients, config->listen[sockets->listening],
                               sockets->listening ? NULL : sockets->endpoint, err));
-    return MC_OK;
+    snprintf(sockets->inner_endpoint, sizeof sockets->inner_endpoint, "inproc://meshcast-%p",
+             (void *)sockets);
+    return mc_socket_bind(sockets->clients, sockets->inner_endpoint, NULL, err);
 }
 
 static mc_status open_workers(mc_sockets *sockets, mc_error *err) {

@@ -12,6 +12,7 @@ typedef struct {
     size_t listening;                          /* how many of config->listen are bound */
     char endpoint[256], workers_endpoint[256]; /* resolved; the second may be empty */
     char private_dir[32], process_endpoint[64], thread_endpoint[64];
+    char inner_endpoint[64]; /* for clients inside this process */
 } mc_sockets;
 
 /* `sockets` starts zeroed. Close it after a failure too. */

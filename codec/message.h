@@ -6,6 +6,7 @@
 
 /* Nested lists and maps in one frame; msgpack-c reads no more. */
 #define MC_MAX_DEPTH 32
+#define MC_MAX_FRAMES 65536
 
 /* Values in one frame. Each takes about 40 bytes once decoded, however few it took on the wire. */
 #define MC_MAX_VALUES (1 << 22)

@@ -19,6 +19,12 @@ limits:
   message_bytes: 2GiB # one request, or one reply's results
   queue_bytes: 4GiB   # all that the broker holds at once
   timeout_ms: 60000   # the deadline of a request that names none
+  client_bytes: 2GiB  # one client's pending requests
+  grace_ms: 30000     # a handler that runs this long past its deadline restarts its worker
+  frames: 65536       # of one request
+  nesting: 32         # of lists and maps in one request
+  workers: 4096       # in one mesh
+  read_ahead: 2048    # messages that libzmq takes from each client before the broker reads them
 
 # Lists of steps that `worker.run program=NAME` runs on a worker. A step's actor is `tensor`
 # unless it names another, and an omitted `x` is the previous step's result.

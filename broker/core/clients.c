@@ -2,7 +2,7 @@
 #include "broker/core/state.h"
 
 enum {
-    MAX_FRAMES = 1 << 16,
+
     /* A client that has stopped reading is told so this often. After that, a refusal would only be
      * one more reply to hold. */
     WARNINGS = 1000
@@ -65,9 +65,9 @@ static mc_status check_size(const mc_core *core, size_t bytes, uint32_t frames, 
     if (bytes > (size_t)limit)
         return mc_fail(err, MC_TOO_LARGE, "the request has %zu bytes; limits.message_bytes is %lld",
                        bytes, (long long)limit);
-    if (frames > MAX_FRAMES)
+    if (frames > MC_MAX_FRAMES)
         return mc_fail(err, MC_TOO_LARGE, "the request has %u frames; the limit is %d", frames,
-                       MAX_FRAMES);
+                       MC_MAX_FRAMES);
     return MC_OK;
 }
 
@@ -76,7 +76,7 @@ static mc_status read_request(mc_core *core, mc_origin *origin, mc_msg *msg, mc_
     uint32_t skip = 1 + origin->envelope_count, count = msg->count - skip;
     mc_value request;
     mc_status status = mc_decode(origin->arena, mc_msg_frames(msg) + skip,
-                                 count < MAX_FRAMES ? count : MAX_FRAMES, &request, err);
+                                 count < MC_MAX_FRAMES ? count : MC_MAX_FRAMES, &request, err);
     origin->spec.id = mc_spec_id(request);
     origin->bytes = mc_msg_bytes(msg) - mc_msg_frames(msg)->size;
     MC_TRY(check_size(core, origin->bytes, msg->count - 1, err));

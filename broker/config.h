@@ -4,6 +4,7 @@
 
 #include "codec/select.h"
 
+/* After the first three, the core takes 0 as no limit. */
 typedef struct {
     int64_t message_bytes;   /* one request, or one reply's results */
     int64_t queue_bytes;     /* all that the broker holds: requests, results and unread replies */

@@ -29,6 +29,9 @@ typedef struct {
     int64_t id; /* to a pipeline: its request's */
 } mc_action;
 
+/* The `broker` actor's answers to a client whose routing id starts so stay out of the counters. */
+#define MC_MONITOR_ID "meshcast-monitor"
+
 #define MC_NEVER INT64_MAX
 
 /* `config` must outlive the core. NULL when there is no memory. */
@@ -52,6 +55,11 @@ typedef struct {
     void *context;
 } mc_pipeline_reporter;
 void mc_core_set_reporter(mc_core *core, mc_pipeline_reporter reporter);
+
+/* Optional. The first gives the events that follow a finer time, for durations. The second notes
+ * the CPU time that one turn of the caller's loop took. */
+void mc_core_refine_clock(mc_core *core, int64_t now_us);
+void mc_core_note_turn(mc_core *core, int64_t cpu_us);
 
 /* A send failed. */
 void mc_core_client_unreachable(mc_core *core);

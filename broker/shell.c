@@ -8,8 +8,29 @@ enum { TURN_MESSAGES = 256, TURN_BYTES = 64 << 10 };
 /* After this long without work, freed memory goes back to the system. */
 enum { IDLE_MS = 2000 };
 
+enum { SHORT_TURN_US = 250 };
+
 /* What is polled, before the pipelines' sockets. */
 enum { WORKERS, EXITS, CLIENTS, PIPE, OWN_SOURCES };
+
+static void read_clock(mc_shell *shell) {
+    shell->now_us = zclock_usecs();
+    shell->now_ms = shell->now_us / 1000;
+    mc_core_refine_clock(shell->core, shell->now_us);
+}
+
+/* The thread's clock costs a system call, so turns shorter than SHORT_TURN_US are taken together.
+ */
+static void measure_turn(mc_shell *shell) {
+    struct timespec cpu;
+    if (shell->now_us - shell->measured_at_us < SHORT_TURN_US)
+        return;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &cpu);
+    int64_t cpu_us = cpu.tv_sec * 1000000 + cpu.tv_nsec / 1000;
+    mc_core_note_turn(shell->core, cpu_us - shell->cpu_us);
+    shell->cpu_us = cpu_us;
+    shell->measured_at_us = shell->now_us;
+}
 
 static mc_value pipeline_status(void *context, mc_arena *arena) {
     const mc_shell *shell = context;
@@ -155,7 +176,7 @@ static void drain_socket(mc_shell *shell, zsock_t *from,
         perform_all(shell);
     }
     end_turn(shell);
-    shell->now_ms = zclock_mono();
+    read_clock(shell);
 }
 
 static void reap_workers(mc_shell *shell) {
@@ -209,7 +230,7 @@ static void report(const mc_shell *shell, owner *boss) {
 static int64_t advance(mc_shell *shell) {
     int64_t next_ms;
     do {
-        shell->now_ms = zclock_mono();
+        read_clock(shell);
         mc_core_tick(shell->core, shell->now_ms);
         end_turn(shell);
         next_ms = MC_NEVER;
@@ -236,7 +257,7 @@ static void serve_sources(mc_shell *shell, owner *boss, int64_t until_ms) {
         count += mc_pipeline_sources(shell->pipelines[i], sources + count);
     if (zmq_poll(sources, (int)count, until_ms > shell->now_ms ? until_ms - shell->now_ms : 0) <= 0)
         return;
-    shell->now_ms = zclock_mono();
+    read_clock(shell);
     if (sources[WORKERS].revents)
         drain_socket(shell, shell->sockets.workers, mc_core_from_worker);
     if (sources[EXITS].revents)
@@ -262,6 +283,9 @@ void mc_shell_actor(zsock_t *pipe, void *argument) {
     zsock_signal(pipe, 0);
     for (int64_t next_ms = advance(shell); !boss.terminated; next_ms = advance(shell)) {
         report(shell, &boss);
+        read_clock(shell);
+        measure_turn(shell);
+
         serve_sources(shell, &boss, next_ms);
     }
     mc_launcher_destroy(&shell->launcher);

@@ -18,7 +18,8 @@ static mc_status new_request(mc_mesh *mesh, const mc_slice *slice, int64_t numbe
     request->count = count;
     request->deadline_ms = MC_NEVER;
     for (int32_t i = 0; i < count; i++)
-        request->tasks[i] = (mc_task){request, &mesh->workers[mc_slice_rank(slice, i)]};
+        request->tasks[i] = (mc_task){request, &mesh->workers[mc_slice_rank(slice, i)],
+                                      .queue_us = -1, .compute_us = -1};
     return MC_OK;
 }
 
@@ -71,6 +72,19 @@ static mc_status check_room(const mc_core *core, size_t bytes, size_t cost, mc_e
     return MC_OK;
 }
 
+/* A pipeline bounds itself, and a client with nothing pending may send any size. */
+static mc_status check_share(const mc_core *core, const mc_client *client, size_t cost,
+                             mc_error *err) {
+    size_t limit = (size_t)core->config->limits.client_bytes;
+    if (!limit || client->pipeline >= 0 || !client->requests ||
+        client->pending_bytes + cost <= limit)
+        return MC_OK;
+    return mc_fail(err, MC_OVERLOADED,
+                   "this client's pending requests hold %zu bytes and this one needs %zu more; "
+                   "limits.client_bytes is %zu",
+                   client->pending_bytes, cost, limit);
+}
+
 mc_status mc_admit(mc_core *core, const mc_origin *origin, const mc_target *target, mc_error *err) {
     size_t cost =
         origin->bytes + mc_arena_size(origin->arena) + request_size(mc_slice_count(&target->slice));
@@ -79,6 +93,7 @@ mc_status mc_admit(mc_core *core, const mc_origin *origin, const mc_target *targ
     if (__builtin_add_overflow(core->now_ms, origin->spec.timeout_ms, &deadline_ms))
         deadline_ms = MC_NEVER;
     MC_TRY(check_room(core, origin->bytes, cost, err));
+    MC_TRY(check_share(core, origin->client, cost, err));
     MC_TRY(enqueue(core, origin, target, cost, deadline_ms, &request, err));
     if (origin->spec.mode == MC_MODE_CAST)
         mc_reply_admitted(core, request);
@@ -99,6 +114,8 @@ mc_status mc_admit_again(mc_core *core, const mc_request *lost, mc_error *err) {
     if (status == MC_OK)
         status = enqueue(core, &origin, &target, origin.bytes + request_size(lost->count),
                          lost->deadline_ms, &request, err);
+    if (status == MC_OK)
+        request->admitted_us = lost->admitted_us;
     mc_arena_destroy(&origin.arena);
     return status;
 }

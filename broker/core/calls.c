@@ -122,15 +122,16 @@ static bool is_repeat(const mc_request *request, const mc_spec *spec, bool chose
         if (!task->worker->repeats || task->worker->unsent ||
             task->worker->route.serial != last->serial)
             return false;
-    return last->serial && !spec->keep && last->mode == spec->mode && last->chosen == chosen &&
-           strcmp(last->op, spec->op) == 0 && strcmp(last->actor, spec->actor) == 0 &&
-           same_slice(&last->slice, &request->slice);
+    return last->serial && !spec->keep && !spec->timings && last->mode == spec->mode &&
+           last->chosen == chosen && strcmp(last->op, spec->op) == 0 &&
+           strcmp(last->actor, spec->actor) == 0 && same_slice(&last->slice, &request->slice);
 }
 
 static void remember_route(mc_request *request, const mc_origin *origin, bool chosen) {
     mc_route route = {request->number, .mode = origin->spec.mode, .chosen = chosen,
                       .slice = request->slice};
-    if (!origin->client || !memccpy(route.actor, origin->spec.actor, 0, sizeof route.actor) ||
+    if (!origin->client || origin->spec.timings ||
+        !memccpy(route.actor, origin->spec.actor, 0, sizeof route.actor) ||
         !memccpy(route.op, origin->spec.op, 0, sizeof route.op))
         route.serial = 0;
     for (int32_t i = 0; i < request->count; i++)
@@ -155,7 +156,7 @@ mc_status mc_calls_encode(const mc_core *core, mc_request *request, const mc_ori
     remember_route(request, origin, chosen);
     const mc_slice *slice =
         origin->client ? &request->slice : &request->tasks->worker->mesh->config->shape;
-    mc_pair pairs[9] = {
+    mc_pair pairs[10] = {
         mc_entry("type", mc_str("call")),
         mc_entry("id", mc_int(request->number)),
         mc_entry("actor", mc_str(spec->actor)),
@@ -170,5 +171,7 @@ mc_status mc_calls_encode(const mc_core *core, mc_request *request, const mc_ori
         mc_map_add(&record, "mode", mc_str(mc_mode_names[spec->mode]));
     if (chosen)
         mc_map_add(&record, "chosen", mc_bool(true));
+    if (spec->timings)
+        mc_map_add(&record, "timed", mc_bool(true));
     return encode_all(core, request, origin, record, err);
 }

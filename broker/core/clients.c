@@ -65,10 +65,20 @@ static mc_status check_size(const mc_core *core, size_t bytes, uint32_t frames, 
     if (bytes > (size_t)limit)
         return mc_fail(err, MC_TOO_LARGE, "the request has %zu bytes; limits.message_bytes is %lld",
                        bytes, (long long)limit);
-    if (frames > MC_MAX_FRAMES)
-        return mc_fail(err, MC_TOO_LARGE, "the request has %u frames; the limit is %d", frames,
-                       MC_MAX_FRAMES);
+    limit = core->config->limits.frames ? core->config->limits.frames : MC_MAX_FRAMES;
+    if (frames > limit)
+        return mc_fail(err, MC_TOO_LARGE, "the request has %u frames; limits.frames is %lld",
+                       frames, (long long)limit);
     return MC_OK;
+}
+
+static mc_status check_nesting(const mc_core *core, mc_value request, mc_error *err) {
+    int64_t limit = core->config->limits.nesting ? core->config->limits.nesting : MC_MAX_DEPTH;
+    if (mc_value_depth(request) <= limit)
+        return MC_OK;
+    return mc_fail(err, MC_TOO_LARGE,
+                   "lists and maps would nest more than %lld deep, which is limits.nesting",
+                   (long long)limit);
 }
 
 /* Decodes first, so that even a refusal for size can carry the request's id. */
@@ -83,6 +93,8 @@ static mc_status read_request(mc_core *core, mc_origin *origin, mc_msg *msg, mc_
     MC_TRY(status);
     if (count > 1) /* several tensors may name one frame */
         MC_TRY(check_size(core, mc_value_bytes(request), count, err));
+    if (core->config->limits.nesting < MC_MAX_DEPTH) /* which decoding enforces */
+        MC_TRY(check_nesting(core, request, err));
     return mc_spec_parse(request, &origin->spec, err);
 }
 
@@ -92,6 +104,11 @@ static mc_status admit(mc_core *core, const mc_origin *origin, mc_error *err) {
         return mc_fail(err, MC_UNAVAILABLE, "the broker is draining, and takes no new requests");
     MC_TRY(mc_find_target(core, &origin->spec, &target, err));
     return mc_admit(core, origin, &target, err);
+}
+
+static bool is_monitor(const mc_client *client) {
+    return client->address.size >= strlen(MC_MONITOR_ID) &&
+           memcmp(client->address.data, MC_MONITOR_ID, strlen(MC_MONITOR_ID)) == 0;
 }
 
 static mc_status serve(mc_core *core, mc_origin *origin, mc_msg *msg, mc_error *err) {
@@ -108,6 +125,11 @@ static mc_status serve(mc_core *core, mc_origin *origin, mc_msg *msg, mc_error *
         return admit(core, origin, err);
     MC_TRY(mc_broker_actor_handle(core, origin, &result, err));
     mc_reply_result(core, origin, result);
+    if (is_monitor(origin->client)) {
+        core->counters.requests--;
+        core->counters.succeeded--;
+    }
+
     return MC_OK;
 }
 
@@ -164,9 +186,7 @@ mc_status mc_core_from_pipeline(mc_core *core, int32_t pipeline, mc_arena *arena
                                  .timeout_ms = core->config->limits.timeout_ms}};
     mc_target target;
     MC_TRY(check_size(core, origin.bytes, 0, err));
-    if (mc_value_depth(request) > MC_MAX_DEPTH)
-        return mc_fail(err, MC_TOO_LARGE, "lists and maps would nest more than %d deep",
-                       MC_MAX_DEPTH);
+    MC_TRY(check_nesting(core, request, err));
     MC_TRY(mc_spec_parse(request, &origin.spec, err));
     MC_TRY(mc_find_target(core, &origin.spec, &target, err));
     if (starts && target.stateful)

@@ -91,6 +91,14 @@ void mc_core_set_reporter(mc_core *core, mc_pipeline_reporter reporter) {
     core->report = reporter;
 }
 
+void mc_core_refine_clock(mc_core *core, int64_t now_us) {
+    core->fine_us = now_us;
+}
+
+void mc_core_note_turn(mc_core *core, int64_t cpu_us) {
+    core->longest_turn_us = cpu_us > core->longest_turn_us ? cpu_us : core->longest_turn_us;
+}
+
 void mc_core_drain(mc_core *core) {
     core->draining = true;
 }

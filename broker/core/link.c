@@ -17,6 +17,8 @@ static void hear_stranger(mc_core *core, mc_bytes address, mc_value record) {
     if (mc_value_is(type, "hello") && mc_worker_join(core, address, record, &err)) {
         mc_core_log(core, "refused a worker: %s", err.text);
         mc_worker_dismiss(core, address, &err);
+    } else if (mc_value_is(type, "pulse")) {
+        mc_worker_echoed(core, address, record);
     } else if (mc_value_is(type, "ping")) {
         mc_core_tell_value(core, &(mc_worker){.address = address},
                            MC_MAP_OF(mc_entry("type", mc_str("unknown")),
@@ -24,9 +26,29 @@ static void hear_stranger(mc_core *core, mc_bytes address, mc_value record) {
     }
 }
 
+static void read_figure(mc_value record, const char *key, int64_t *out) {
+    mc_value figure = mc_map_get(record, key);
+    if (figure.kind == MC_INT && figure.integer >= 0)
+        *out = figure.integer;
+}
+
+static void hear_ping(mc_worker *worker, mc_value record) {
+    int64_t bytes = 0; /* pings queue behind a large message, so a worker announces one */
+    read_figure(record, "bytes", &bytes);
+    worker->silent_beats = -(bytes / MC_BYTES_PER_HEARTBEAT);
+}
+
+static void hear_bye(mc_core *core, mc_worker *worker, mc_value error) {
+    mc_error why = {.text = "has left"};
+    if (error.kind && mc_link_read_error(error, &why))
+        mc_error_prefix(&why, "has left");
+    mc_worker_lose(core, worker, why.text);
+}
+
 static void hear_result(mc_core *core, mc_task *task, mc_arena **arena, mc_value record) {
     mc_value error = mc_map_get(record, "error");
     mc_error err;
+    read_figure(record, "compute_us", &task->compute_us);
     mc_status code = error.kind ? mc_link_read_error(error, &err) : MC_OK;
     mc_task_answered(core, task, arena, mc_map_get(record, "result"), (mc_fault){code, err.text});
 }
@@ -43,6 +65,8 @@ static void hear(mc_core *core, mc_worker *worker, mc_arena **arena, mc_value re
     }
     mc_value type = mc_map_get(record, "type");
     mc_task *task = mc_task_find(worker, mc_map_get(record, "id"));
+    read_figure(record, "memory_bytes", &worker->memory_bytes);
+    read_figure(record, "tensor_bytes", &worker->tensor_bytes);
     if (task && mc_value_is(type, "result")) {
         if (fault)
             mc_task_answered(core, task, arena, mc_nil(), (mc_fault){fault->code, fault->text});
@@ -53,12 +77,9 @@ static void hear(mc_core *core, mc_worker *worker, mc_arena **arena, mc_value re
     } else if (task && mc_value_is(type, "exchange")) {
         mc_exchange_enter(core, task, arena, record);
     } else if (mc_value_is(type, "bye")) {
-        mc_worker_lose(core, worker, "has left");
+        hear_bye(core, worker, mc_map_get(record, "error"));
     } else if (mc_value_is(type, "ping")) {
-        /* Pings queue behind a large message, so a worker announces one. */
-        mc_value bytes = mc_map_get(record, "bytes");
-        if (bytes.kind == MC_INT && bytes.integer > 0)
-            worker->silent_beats = -(bytes.integer / MC_BYTES_PER_HEARTBEAT);
+        hear_ping(worker, record);
     }
 }
 

@@ -4,7 +4,7 @@
 #include "codec/piece.h"
 
 enum {
-    REPLY_KEYS = 9,
+    REPLY_KEYS = 10,
     FRAME_OVERHEAD = 256, /* what a queued frame costs besides its bytes */
     RUN_BYTES = 16 << 10
 };
@@ -181,6 +181,23 @@ static mc_status add_outcome(mc_arena *arena, mc_value *reply, const mc_request 
     return fault.code;
 }
 
+static mc_value duration(int64_t us) {
+    return us < 0 ? mc_nil() : mc_int(us);
+}
+
+static mc_value timings(const mc_core *core, mc_arena *arena, const mc_request *request) {
+    mc_value queue = mc_list(arena, (size_t)request->count),
+             compute = mc_list(arena, (size_t)request->count), map = mc_map(arena, 3);
+    for (int32_t i = 0; i < request->count; i++) {
+        mc_list_add(&queue, duration(request->tasks[i].queue_us));
+        mc_list_add(&compute, duration(request->tasks[i].compute_us));
+    }
+    mc_map_add(&map, "total_us", mc_int(mc_core_now_us(core) - request->admitted_us));
+    mc_map_add(&map, "queue_us", queue);
+    mc_map_add(&map, "compute_us", compute);
+    return map;
+}
+
 void mc_reply_final(mc_core *core, const mc_request *request) {
     mc_pair pairs[REPLY_KEYS];
     mc_value reply = start_reply(pairs, &request->origin, true);
@@ -189,6 +206,8 @@ void mc_reply_final(mc_core *core, const mc_request *request) {
     if (arena) {
         add_selection(arena, &reply, request);
         code = add_outcome(arena, &reply, request);
+        if (request->origin.spec.timings)
+            mc_map_add(&reply, "timings", timings(core, arena, request));
     }
     send_final(core, &request->origin, arena, reply, code);
     mc_arena_destroy(&arena);

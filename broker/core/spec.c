@@ -19,12 +19,13 @@ enum {
     TIMEOUT,
     RETRIES,
     KEEP,
+    TIMINGS,
     V,
     KEYS
 };
-static const char *const keys[KEYS] = {"actor", "op",         "args",    "id",   "select",
-                                       "mesh",  "mode",       "split",   "join", "frames",
-                                       "meta",  "timeout_ms", "retries", "keep", "v"};
+static const char *const keys[KEYS] = {
+    "actor", "op",     "args", "id",         "select",  "mesh", "mode",    "split",
+    "join",  "frames", "meta", "timeout_ms", "retries", "keep", "timings", "v"};
 
 enum { ID_BYTES = 1024 };
 
@@ -78,6 +79,8 @@ static mc_status read_delivery(const mc_value *got, mc_spec *out, mc_error *err)
         return mc_fail(err, MC_BAD_REQUEST, "join needs mode call, not %s", mc_mode_names[mode]);
     if (got[FRAMES].kind)
         MC_TRY(mc_as_bool(got[FRAMES], "frames", &out->frames, err));
+    if (got[TIMINGS].kind)
+        MC_TRY(mc_as_bool(got[TIMINGS], "timings", &out->timings, err));
     if (got[TIMEOUT].kind)
         MC_TRY(mc_as_int(got[TIMEOUT], "timeout_ms", 1, INT64_MAX, &out->timeout_ms, err));
     return MC_OK;

@@ -12,7 +12,7 @@ typedef struct {
     const char *actor, *op, *mesh, *select, *keep;
     mc_value args, id, meta, split;
     mc_mode mode;
-    bool frames, joins;
+    bool frames, joins, timings;
     int64_t join_axis, timeout_ms, retries;
 } mc_spec;
 

@@ -3,6 +3,7 @@
 #define MC_BROKER_CORE_STATE_H
 
 #include "broker/core.h"
+#include "broker/core/latency.h"
 #include "broker/core/meter.h"
 #include "broker/core/spec.h"
 
@@ -15,6 +16,7 @@ typedef struct mc_client {
     int32_t pipeline; /* its number, or -1 for a peer on the socket */
     mc_meter *unread;
     struct mc_request *requests; /* those that have not ended */
+    size_t pending_bytes;        /* what those cost at admission */
     size_t unmetered;            /* bytes of small replies since the last one that was charged */
     int32_t warnings;            /* refusals since it stopped reading */
     UT_hash_handle hh;
@@ -52,7 +54,8 @@ typedef struct mc_task {
     mc_msg call;                 /* until it is sent */
     size_t call_bytes;
     bool sent, ended, aborted;
-    mc_arena *arena; /* holds the result */
+    int64_t queue_us, compute_us; /* once it is answered; the second is -1 unless its worker says */
+    mc_arena *arena;              /* holds the result */
     mc_value result;
     mc_fault fault;
     mc_exchange *exchange;
@@ -63,7 +66,7 @@ typedef struct mc_request {
     mc_origin origin;
     struct mc_request *prev, *next; /* among its client's */
     struct mc_request *prev_parked, *next_parked;
-    int64_t number, deadline_ms;
+    int64_t number, deadline_ms, admitted_us;
     struct mc_kept *kept; /* with `keep`: what to remember if it succeeds */
     size_t heap_index;
     size_t held_bytes, result_bytes;
@@ -72,6 +75,8 @@ typedef struct mc_request {
     mc_slice slice;
     mc_task tasks[]; /* by cast rank */
 } mc_request;
+
+enum { MC_CRASH_LOOP = 3 }; /* losses in a row */
 
 typedef enum { MC_DOWN, MC_STARTING, MC_UP } mc_worker_state;
 
@@ -90,7 +95,7 @@ typedef struct mc_worker {
     mc_worker_state state;
 
     /* From its hello. */
-    mc_bytes address;
+    mc_bytes address, pulse; /* the second is a socket that echoes, or empty */
     char device[32], kernels[96];
     int64_t pid, credits;
     bool batches, heartbeats, repeats;
@@ -100,9 +105,14 @@ typedef struct mc_worker {
     int64_t queued, running;
     size_t running_bytes;
     int64_t completed, chosen_at;
-    mc_route route; /* of the last call in its queue */
+    int64_t busy_since_us;              /* when the first of its tasks could have started */
+    int64_t memory_bytes, tensor_bytes; /* from its pings; -1 until it says */
+    mc_route route;                     /* of the last call in its queue */
 
     const char *doom; /* why the next tick will give it up, or NULL */
+
+    char fault[200]; /* why it was last lost, or did not start */
+    int32_t losses;  /* since it last stayed up */
 
     bool launched; /* started by us, and not yet seen to exit */
     bool given_up; /* and ordered killed */
@@ -118,6 +128,7 @@ typedef struct mc_mesh {
     int32_t count, connected;
     mc_arena *actors_arena;
     mc_value actors; /* from a hello; nil before the first */
+    mc_latency request_latency, queue_latency;
 } mc_mesh;
 
 typedef struct {
@@ -133,7 +144,7 @@ typedef struct {
 
 struct mc_core {
     const mc_config *config;
-    int64_t now_ms, born_ms;
+    int64_t now_ms, fine_us, born_ms, longest_turn_us;
     bool draining, started;
     mc_error start_fault;
 
@@ -161,6 +172,10 @@ struct mc_core {
     mc_counters counters;
     int64_t log_second, log_lines;
 };
+
+static inline int64_t mc_core_now_us(const mc_core *core) {
+    return core->fine_us > core->now_ms * 1000 ? core->fine_us : core->now_ms * 1000;
+}
 
 /* core.c. Each takes the message, and is false when there is no memory to queue it. To tell a peer
  * that has no rank, pass a worker that has only an address. */
@@ -246,6 +261,7 @@ void mc_worker_lose(mc_core *core, mc_worker *worker, const char *cause);
 /* For the middle of a request's step, which a loss would disturb. `cause` is a literal. */
 void mc_worker_lose_soon(mc_core *core, mc_worker *worker, const char *cause);
 void mc_worker_dismiss(mc_core *core, mc_bytes address, const mc_error *why);
+void mc_worker_echoed(mc_core *core, mc_bytes address, mc_value pulse);
 int64_t mc_supervise(mc_core *core);
 
 /* broker_actor.c */

@@ -38,10 +38,23 @@ static void disconnect(mc_core *core, mc_worker *worker, const mc_error *why) {
     HASH_DEL(core->workers_by_address, worker);
     mc_tasks_fail_all(core, worker, (mc_fault){MC_WORKER_LOST, why->text});
     mc_bytes_unref(&worker->address);
+    mc_bytes_unref(&worker->pulse);
+}
+
+/* The exit of a worker that was given up is a consequence, and not a cause. */
+static void note_fault(const mc_core *core, mc_worker *worker, const char *cause) {
+    if (worker->state == MC_DOWN && worker->given_up)
+        return;
+    if (worker->state == MC_UP && core->now_ms - worker->up_at_ms >= SETTLED_MS)
+        worker->losses = 0;
+    worker->losses++;
+    snprintf(worker->fault, sizeof worker->fault, "%s", cause);
+    mc_text_clean(worker->fault);
 }
 
 static void report_loss(mc_core *core, mc_worker *worker, const char *cause) {
     mc_error why;
+    note_fault(core, worker, cause);
     mc_error_set(&why, MC_WORKER_LOST, "worker %s/%d %s", worker->mesh->config->name, worker->rank,
                  cause);
     if (core->started || is_external(worker))
@@ -72,6 +85,12 @@ void mc_core_worker_exited(mc_core *core, int32_t index, const char *cause, int6
     worker->launched = false;
     report_loss(core, worker, cause);
     worker->start_at_ms = now_ms + (FIRST_RESTART_MS << worker->failures);
+    if (core->started && !core->draining && worker->losses >= MC_CRASH_LOOP)
+        mc_core_log(
+            core,
+            "worker %s/%d has failed %d times in a row, and starts again in %d ms; last it %s",
+            worker->mesh->config->name, worker->rank, worker->losses,
+            FIRST_RESTART_MS << worker->failures, worker->fault);
     worker->failures += worker->failures < MOST_DOUBLINGS;
     core->supervise_at_ms = now_ms;
 }
@@ -196,6 +215,7 @@ static mc_status read_hello(mc_worker *worker, mc_value hello, mc_error *err) {
     worker->route.serial = worker->replayed = 0;
     worker->silent_beats = worker->init_step = 0;
     worker->doom = NULL;
+    worker->memory_bytes = worker->tensor_bytes = -1;
     read_name(hello, "device", worker->device, sizeof worker->device);
     read_name(hello, "kernels", worker->kernels, sizeof worker->kernels);
     return read_actors(worker->mesh, mc_map_get(hello, "actors"), err);
@@ -219,6 +239,9 @@ mc_status mc_worker_join(mc_core *core, mc_bytes address, mc_value hello, mc_err
     HASH_ADD_KEYPTR(hh, core->workers_by_address, address.data, address.size, worker);
     if (!worker->hh.tbl)
         return mc_fail_memory(err);
+    mc_value pulse = mc_map_get(hello, "pulse");
+    if (pulse.kind == MC_BIN && pulse.size && pulse.size <= UINT8_MAX)
+        worker->heartbeats |= mc_bytes_copy(pulse.bytes, pulse.size, &worker->pulse);
     worker->address = mc_bytes_ref(address);
     worker->state = MC_STARTING;
     worker->mesh->connected++;
@@ -229,12 +252,53 @@ mc_status mc_worker_join(mc_core *core, mc_bytes address, mc_value hello, mc_err
     return MC_OK;
 }
 
+static void send_pulse(mc_core *core, const mc_worker *worker) {
+    mc_core_tell_value(core, &(mc_worker){.address = worker->pulse},
+                       MC_MAP_OF(mc_entry("type", mc_str("pulse")),
+                                 mc_entry("worker", mc_int(worker - core->workers))));
+}
+
+void mc_worker_echoed(mc_core *core, mc_bytes address, mc_value pulse) {
+    mc_value index = mc_map_get(pulse, "worker");
+    if (index.kind != MC_INT || index.big >= (uint64_t)core->worker_count)
+        return;
+    mc_worker *worker = &core->workers[index.integer];
+    if (worker->pulse.size == address.size && address.size && worker->silent_beats > 0 &&
+        memcmp(worker->pulse.data, address.data, address.size) == 0)
+        worker->silent_beats = 0;
+}
+
+/* The grace runs from the deadline, or from the call's start if that came later. */
+static bool is_stuck(const mc_core *core, const mc_worker *worker) {
+    int64_t grace_ms = core->config->limits.grace_ms;
+    return grace_ms && worker->running &&
+           core->now_ms - grace_ms >= worker->tasks->request->deadline_ms &&
+           core->now_ms - grace_ms >= worker->busy_since_us / 1000;
+}
+
+static void give_up_stuck(mc_core *core, mc_worker *worker) {
+    mc_error why;
+    mc_error_set(&why, MC_TIMEOUT,
+                 "was stuck in a call past its deadline and limits.grace_ms (%lld)%s",
+                 (long long)core->config->limits.grace_ms,
+                 worker->mesh->config->launch == MC_LAUNCH_THREAD
+                     ? "; a thread cannot be killed, so it restarts only if the call returns"
+                     : "");
+    if (is_external(worker))
+        mc_worker_dismiss(core, worker->address, &why);
+    mc_worker_lose(core, worker, why.text);
+}
+
 /* Nobody reports the exit of an external worker, but a send to it then fails. */
 static void beat(mc_core *core, mc_worker *worker) {
     if (worker->heartbeats && ++worker->silent_beats >= SILENT_BEATS)
         mc_worker_lose(core, worker, "stopped sending heartbeats");
+    else if (is_stuck(core, worker))
+        give_up_stuck(core, worker);
     else if (is_external(worker))
         ping(core, worker);
+    if (worker->pulse.size)
+        send_pulse(core, worker);
 }
 
 /* A start has no deadline, as `init` may load a large model, but it is not silent. */

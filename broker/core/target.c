@@ -2,6 +2,8 @@
 #include "broker/core/state.h"
 #include "codec/text.h"
 
+#include <stdio.h>
+
 static mc_status fail_unknown(mc_status code, const char *noun, const char *name, mc_value known,
                               mc_error *err) {
     char names[400] = "";
@@ -88,14 +90,21 @@ static bool has_stateful_step(const mc_core *core, mc_value actors, const mc_spe
     return false;
 }
 
+static mc_status fail_not_up(const mc_worker *worker, bool chosen, mc_error *err) {
+    char loop[48] = "";
+    if (worker->losses >= MC_CRASH_LOOP)
+        snprintf(loop, sizeof loop, "has failed %d times in a row, and last ", worker->losses);
+    return mc_fail(err, MC_UNAVAILABLE, "rank %d of mesh %s is %s%s%s%s%s", worker->rank,
+                   worker->mesh->config->name, worker->state == MC_DOWN ? "down" : "starting",
+                   chosen ? ", and '?' has no choice that is all up" : "",
+                   *worker->fault ? "; it " : "", loop, worker->fault);
+}
+
 static mc_status check_up(const mc_target *target, mc_error *err) {
     for (int32_t i = 0, count = mc_slice_count(&target->slice); i < count; i++) {
         const mc_worker *worker = &target->mesh->workers[mc_slice_rank(&target->slice, i)];
         if (worker->state != MC_UP)
-            return mc_fail(err, MC_UNAVAILABLE, "rank %d of mesh %s is %s%s", worker->rank,
-                           target->mesh->config->name,
-                           worker->state == MC_DOWN ? "down" : "starting",
-                           target->chosen ? ", and '?' has no choice that is all up" : "");
+            return fail_not_up(worker, target->chosen, err);
     }
     return MC_OK;
 }

@@ -34,6 +34,8 @@ static void send_within_credit(mc_core *core, mc_worker *worker) {
         if (worker->running && (worker->running >= worker->credits ||
                                 worker->running_bytes + task->call_bytes > RUNNING_BYTES))
             return;
+        if (!worker->running)
+            worker->busy_since_us = mc_core_now_us(core);
         task->sent = true;
         worker->queued--;
         worker->running++;
@@ -47,8 +49,11 @@ void mc_request_start(mc_core *core, mc_request *request) {
     request->unfinished = request->count;
     request->refs = request->count + 1; /* each worker's queue, and the heap */
     core->held_bytes += request->held_bytes;
-    if (request->origin.client)
+    request->admitted_us = mc_core_now_us(core);
+    if (request->origin.client) {
         DL_APPEND(request->origin.client->requests, request);
+        request->origin.client->pending_bytes += request->held_bytes;
+    }
 
     for (mc_task *task = request->tasks; task < request->tasks + request->count; task++) {
         mc_worker *worker = task->worker;
@@ -85,6 +90,11 @@ static void log_failed_cast(mc_core *core, const mc_request *request) {
                     mc_status_name(task->fault.code), task->fault.message);
 }
 
+static void leave_client(mc_request *request) {
+    DL_DELETE(request->origin.client->requests, request);
+    request->origin.client->pending_bytes -= request->held_bytes;
+}
+
 /* The caller drops the heap's reference. */
 static void end_request(mc_core *core, mc_request *request) {
     mc_deadlines_remove(core, request);
@@ -92,7 +102,9 @@ static void end_request(mc_core *core, mc_request *request) {
         mc_worker_init_ended(core, request->tasks->worker, request->tasks->fault);
         return;
     }
-    DL_DELETE(request->origin.client->requests, request);
+    leave_client(request);
+    mc_latency_add(&request->tasks->worker->mesh->request_latency,
+                   mc_core_now_us(core) - request->admitted_us);
     if (request->kept && !request->first_fault)
         mc_kept_commit(core, request);
     mc_kept_destroy(&request->kept); /* now, as a worker may hold the request for long */
@@ -220,7 +232,7 @@ void mc_requests_retry(mc_core *core) {
         next = request->next_parked;
         if (mc_admit_again(core, request, &err) == MC_OK) {
             DL_DELETE2(core->parked, request, prev_parked, next_parked);
-            DL_DELETE(request->origin.client->requests, request);
+            leave_client(request);
             mc_deadlines_remove(core, request);
             unref(core, request);
         } else if (err.code != MC_UNAVAILABLE || core->draining) {
@@ -253,10 +265,27 @@ static void finish_task(mc_core *core, mc_task *task, mc_arena **arena, mc_value
     unref(core, request);
 }
 
+/* Most of a task's wait is on its worker. It ends when the one before is answered, unless the
+ * worker has measured its own part. */
+static void note_times(const mc_core *core, mc_task *task) {
+    mc_worker *worker = task->worker;
+    int64_t now_us = mc_core_now_us(core);
+    int64_t started_us = task->compute_us >= 0   ? now_us - task->compute_us
+                         : task == worker->tasks ? worker->busy_since_us
+                                                 : now_us;
+    task->queue_us =
+        started_us > task->request->admitted_us ? started_us - task->request->admitted_us : 0;
+    if (task->request->origin.client)
+        mc_latency_add(&worker->mesh->queue_latency, task->queue_us);
+    if (task == worker->tasks)
+        worker->busy_since_us = now_us;
+}
+
 void mc_task_answered(mc_core *core, mc_task *task, mc_arena **arena, mc_value result,
                       mc_fault fault) {
     mc_worker *worker = task->worker;
     worker->completed++;
+    note_times(core, task);
     finish_task(core, task, arena, result, fault);
     send_within_credit(core, worker);
 }

@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
 file(STRINGS include/meshcast/version.h version REGEX "define MC_VERSION")
 string(REGEX MATCH "[0-9.]+" version ${version})
-project(meshcast VERSION ${version} LANGUAGES C)
+project(meshcast VERSION ${version} LANGUAGES C
+        DESCRIPTION "A mesh of GPU workers behind one ZeroMQ endpoint")
 include(GNUInstallDirs)
 
 option(MESHCAST_CUDA "Build the CUDA module if the toolkit is installed" ON)
@@ -9,14 +10,20 @@ option(MESHCAST_TESTS "Build the tests and benchmarks" OFF)
 option(MESHCAST_WERROR "Treat warnings as errors" OFF)
 set(MESHCAST_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
-if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+else()
+  # The build type is the parent's to choose. Having none is no wish for slow kernels.
+  add_compile_options($<$<CONFIG:>:-O2>)
 endif()
 set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS ON)
 set(CMAKE_C_FLAGS_RELEASE "-O2") # assertions stay on
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
@@ -46,6 +53,9 @@ foreach(part codec actors/cpu actors broker cuda clients/c cli)
   add_subdirectory(${part})
 endforeach()
 include(cmake/install.cmake)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/package.cmake)
+endif()
 
 if(MESHCAST_TESTS)
   enable_testing()

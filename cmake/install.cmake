@@ -2,8 +2,10 @@
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/meshcast)
 
-install(TARGETS meshcast)
-install(TARGETS meshcast_library meshcast_plugin EXPORT meshcast)
+add_executable(meshcast::program ALIAS meshcast)
+set_target_properties(meshcast PROPERTIES EXPORT_NAME program)
+install(TARGETS meshcast meshcast_library meshcast_plugin EXPORT meshcast)
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/meshcast)
 install(DIRECTORY include/meshcast TYPE INCLUDE)
 if(TARGET meshcast_cuda)
   install(TARGETS meshcast_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -1,10 +1,12 @@
 """`cmake --install`, then the examples built against a prefix that has since been moved."""
 
+import gzip
 import os
 import re
 import shlex
 import shutil
 import subprocess
+import tomllib
 
 import harness
 import pytest
@@ -111,3 +113,48 @@ def test_the_program_and_the_library_find_the_cuda_module(prefix, lib, tmp_path)
     assert "cuda:0" in run(tmp_path / "link", "call", "--local", "1", "worker.whoami")
     program = with_pkg_config("embed/embed.c", copy / lib, tmp_path / "e", "meshcast", "libczmq")
     assert "worker 0 is on cuda:0" in run(program, cwd=copy, LD_LIBRARY_PATH=lib)
+
+
+def listed_help():
+    """Each command that the program lists, with the options that its help lists."""
+    commands = re.findall(r"(?m)^  ([a-z-]+)  ", run(PROGRAM, "--help"))
+    assert {"up", "call", "selftest"} <= set(commands)
+    option = r"(?m)^  (?:-\w, )?(--[\w-]+)"
+    return {name: set(re.findall(option, run(PROGRAM, name, "--help"))) for name in commands}
+
+
+def test_the_man_page_has_every_word_of_the_help(prefix):
+    page = gzip.decompress((prefix / "share/man/man1/meshcast.1.gz").read_bytes()).decode()
+    assert f'"{run(PROGRAM, "--version").strip()}"' in page.splitlines()[0]
+    for command, options in listed_help().items():
+        section = re.search(rf"(?s)\n\.SS {command}\n(.*?)\n\.S[HS] ", page)[1].replace(r"\-", "-")
+        assert options <= set(re.findall(r"\.TP\n\\fB(?:-\w, )?(--[\w-]+)", section))
+        text = re.sub(r"(?m)^\.\w+$|\\f[BR]|\\&", "", section)
+        text = text.replace(r"\(aq", "'").replace(r"\e", "\\")
+        assert text.split() == run(PROGRAM, command, "--help").replace("`", "").split()[1:]
+
+
+def test_bash_completes_commands_options_and_ops(prefix):
+    def offered(*words):
+        script = """source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+            _meshcast "$1" "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}" """
+        completion = prefix / "share/bash-completion/completions/meshcast"
+        return set(run("bash", "-c", script, completion, prefix / "bin/meshcast", *words).split())
+
+    commands = listed_help()
+    assert offered("") == {*commands, "--help", "--version"}
+    for command, options in commands.items():
+        assert offered(command, "-") >= options | {"--help"}
+    assert offered("call", "--o") == {"--output"}
+    assert offered("call", "worker.wh") == {"worker.whoami"}
+    assert offered("call", "--local", "2", "tensor.lin") == {"tensor.linear"}
+    assert offered("up", "") == offered("nothing", "--l") == set()
+
+
+def test_the_program_and_the_packages_have_one_version(prefix, lib):
+    python = tomllib.loads((ROOT / "clients/python/pyproject.toml").read_text())
+    version = python["project"]["version"]
+    assert run(prefix / "bin/meshcast", "--version") == f"meshcast {version}\n"
+    found = run("pkg-config", "--modversion", "meshcast", PKG_CONFIG_PATH=lib / "pkgconfig")
+    assert found == f"{version}\n"
+    assert f'set(CPACK_PACKAGE_VERSION "{version}")' in (BUILD / "CPackConfig.cmake").read_text()

@@ -249,6 +249,7 @@ typedef struct {
     json_t *header;
     mc_file_layout layout;
     json_int_t end;
+    int64_t *offsets; /* NULL, or where each of the caller's tensors begins after the header */
 } writer;
 
 static mc_status add_tensor(writer *to, const char *name, const mc_tensor *tensor, mc_error *err) {
@@ -283,8 +284,11 @@ static mc_status add_tensors(writer *to, const char *const *names, const mc_tens
                              size_t count, mc_error *err) {
     for (size_t width = 8; width > 0; width /= 2) {
         for (size_t i = 0; i < count; i++) {
-            if (mc_dtype_bytes(tensors[i].dtype) == width)
+            if (mc_dtype_bytes(tensors[i].dtype) == width) {
+                if (to->offsets)
+                    to->offsets[i] = to->end;
                 MC_TRY(add_tensor(to, names[i], &tensors[i], err));
+            }
             if (tensors[i].scaling && mc_dtype_bytes(tensors[i].scale_dtype) == width)
                 MC_TRY(add_scales(to, names[i], &tensors[i], err));
         }
@@ -308,15 +312,15 @@ static mc_status add_header(writer *to, mc_error *err) {
     return MC_OK;
 }
 
-mc_status mc_safetensors_lay_out(mc_arena *arena, const char *const *names,
-                                 const mc_tensor *tensors, size_t count, mc_file_layout *out,
-                                 mc_error *err) {
+static mc_status lay_out(mc_arena *arena, const char *const *names, const mc_tensor *tensors,
+                         size_t count, mc_file_layout *out, int64_t *offsets, mc_error *err) {
     for (size_t i = 0; i < count; i++)
         if (!names[i] || !mc_text_is_utf8(names[i], strlen(names[i])))
             return mc_fail(err, MC_BAD_ARGUMENT, "each tensor needs a name, in UTF-8");
     writer to = {.arena = arena,
                  .header = json_pack("{s:{s:s}}", METADATA, "format", "pt"),
-                 .layout = {mc_arena_alloc(arena, 2 * count + 1, sizeof(mc_bytes)), 1}};
+                 .layout = {mc_arena_alloc(arena, 2 * count + 1, sizeof(mc_bytes)), 1},
+                 .offsets = offsets};
     mc_status status = to.header && to.layout.runs ? add_tensors(&to, names, tensors, count, err)
                                                    : mc_fail_memory(err);
     if (status == MC_OK)
@@ -324,4 +328,20 @@ mc_status mc_safetensors_lay_out(mc_arena *arena, const char *const *names,
     json_decref(to.header);
     *out = to.layout;
     return status;
+}
+
+mc_status mc_safetensors_lay_out(mc_arena *arena, const char *const *names,
+                                 const mc_tensor *tensors, size_t count, mc_file_layout *out,
+                                 mc_error *err) {
+    return lay_out(arena, names, tensors, count, out, NULL, err);
+}
+
+mc_status mc_tensor_file_header(mc_arena *arena, const char *const *names, const mc_tensor *tensors,
+                                size_t count, mc_bytes *header, int64_t *offsets, mc_error *err) {
+    mc_file_layout layout;
+    MC_TRY(lay_out(arena, names, tensors, count, &layout, offsets, err));
+    *header = layout.runs[0];
+    for (size_t i = 0; i < count; i++)
+        offsets[i] += (int64_t)header->size;
+    return MC_OK;
 }

@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static mc_status fail_system(const char *action, mc_error *err) {
+mc_status mc_fail_system(const char *action, mc_error *err) {
     int cause = errno;
     mc_status code = cause == ENOENT || cause == ENOTDIR                   ? MC_NOT_FOUND
                      : cause == EACCES || cause == EPERM || cause == EROFS ? MC_DENIED
@@ -43,7 +43,7 @@ mc_status mc_file_read_at(const mc_tensor_file *file, int64_t offset, void *to, 
         else if (got == 0)
             return fail_truncated(offset + (int64_t)done, offset + (int64_t)size, err);
         else if (errno != EINTR)
-            return fail_system("read", err);
+            return mc_fail_system("read", err);
     }
     return MC_OK;
 }
@@ -97,7 +97,7 @@ static mc_status fail_other_format(const char *start, mc_error *err) {
 static mc_status parse(mc_tensor_file *file, mc_error *err) {
     struct stat info;
     if (fstat(file->fd, &info) != 0)
-        return fail_system("read", err);
+        return mc_fail_system("read", err);
     if (!S_ISREG(info.st_mode))
         return mc_fail(err, MC_BAD_ARGUMENT, "is %s, not a regular file",
                        S_ISDIR(info.st_mode) ? "a folder" : "a pipe, socket or device");
@@ -302,29 +302,34 @@ mc_status mc_tensor_file_read(const mc_tensor_file *file, const char *name, cons
 
 /* ---- Writing ---- */
 
-static mc_status write_runs(int fd, mc_file_layout layout, mc_error *err) {
-    for (size_t i = 0; i < layout.count; i++) {
-        for (size_t done = 0; done < layout.runs[i].size;) {
-            ssize_t put = write(fd, layout.runs[i].data + done, layout.runs[i].size - done);
-            if (put >= 0)
-                done += (size_t)put;
-            else if (errno != EINTR)
-                return fail_system("write", err);
-        }
+mc_status mc_file_write_at(int fd, int64_t offset, mc_bytes bytes, mc_error *err) {
+    for (size_t done = 0; done < bytes.size;) {
+        ssize_t put = pwrite(fd, bytes.data + done, bytes.size - done, offset + (off_t)done);
+        if (put >= 0)
+            done += (size_t)put;
+        else if (errno != EINTR)
+            return mc_fail_system("write", err);
     }
-    return fsync(fd) == 0 ? MC_OK : fail_system("write", err);
+    return MC_OK;
+}
+
+static mc_status write_runs(int fd, mc_file_layout layout, mc_error *err) {
+    int64_t offset = 0;
+    for (size_t i = 0; i < layout.count; offset += (int64_t)layout.runs[i++].size)
+        MC_TRY(mc_file_write_at(fd, offset, layout.runs[i], err));
+    return fsync(fd) == 0 ? MC_OK : mc_fail_system("write", err);
 }
 
 /* A rename replaces a symbolic link at `name`, and leaves what it points to alone. */
 static mc_status replace_file(int folder, const char *name, mc_file_layout layout, mc_error *err) {
     uint64_t random;
     if (getrandom(&random, sizeof random, 0) != sizeof random)
-        return fail_system("name a temporary file", err);
+        return mc_fail_system("name a temporary file", err);
     char temporary[40];
     sprintf(temporary, ".meshcast-%016" PRIx64 ".tmp", random);
     int fd = openat(folder, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (fd < 0)
-        return fail_system("write in its folder", err);
+        return mc_fail_system("write in its folder", err);
     struct stat old;
     bool replaces = fstatat(folder, name, &old, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(old.st_mode);
     if (replaces)
@@ -332,7 +337,7 @@ static mc_status replace_file(int folder, const char *name, mc_file_layout layou
     mc_status status = write_runs(fd, layout, err);
     close(fd);
     if (status == MC_OK && renameat(folder, temporary, folder, name) != 0)
-        status = fail_system("write", err);
+        status = mc_fail_system("write", err);
     if (status != MC_OK)
         unlinkat(folder, temporary, 0);
     else
@@ -360,7 +365,7 @@ static mc_status write_file(mc_arena *arena, int dir_fd, const char *path, const
         return mc_fail_memory(err);
     int folder = openat(dir_fd, parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0)
-        return fail_system("open its folder", err);
+        return mc_fail_system("open its folder", err);
     mc_status status = replace_file(folder, slash ? slash + 1 : path, layout, err);
     close(folder);
     return status;

@@ -32,4 +32,15 @@ mc_status mc_tensor_file_read(const mc_tensor_file *file, const char *name, cons
 mc_status mc_tensor_file_write(int dir_fd, const char *path, const char *const *names,
                                const mc_tensor *tensors, size_t count, mc_error *err);
 
+/* For a safetensors file that is written piece by piece: its first bytes, and where each tensor's
+ * data belongs. Needs only dtypes and shapes. */
+mc_status mc_tensor_file_header(mc_arena *arena, const char *const *names, const mc_tensor *tensors,
+                                size_t count, mc_bytes *header, int64_t *offsets, mc_error *err);
+
+/* Writes exactly these bytes. */
+mc_status mc_file_write_at(int fd, int64_t offset, mc_bytes bytes, mc_error *err);
+
+/* Fails with "cannot ACTION: " and the text of errno. */
+mc_status mc_fail_system(const char *action, mc_error *err);
+
 #endif

@@ -1,0 +1,12 @@
+/* The JSON files that tell a loader what a converted checkpoint holds. */
+#ifndef MC_CLI_QUANTIZE_MANIFEST_H
+#define MC_CLI_QUANTIZE_MANIFEST_H
+
+#include "cli/quantize/output.h"
+#include "cli/quantize/recipe.h"
+
+/* Writes the index, if the model has one, and then the config, without which nothing loads. */
+mc_status mc_manifest_write(const mc_model *model, const mc_format *format, const mc_output *output,
+                            mc_error *err);
+
+#endif

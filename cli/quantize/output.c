@@ -1,0 +1,147 @@
+#include "cli/quantize/output.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+static bool is_empty_folder(const char *path) {
+    DIR *folder = opendir(path);
+    if (!folder)
+        return false;
+    bool empty = true;
+    for (struct dirent *entry; empty && (entry = readdir(folder));)
+        empty = mc_fits_any(entry->d_name, ". ..");
+    closedir(folder);
+    return empty;
+}
+
+/* The rename replaces an empty folder. It cannot replace a mount point, and would strand a shell
+ * whose current folder that is. */
+static mc_status check_existing(mc_output *self, mc_error *err) {
+    struct statx info;
+    char current[PATH_MAX];
+    if (!realpath(self->path, self->target) || !is_empty_folder(self->target))
+        return mc_fail(err, MC_BAD_ARGUMENT, "already exists; remove it or choose another name");
+    if (statx(AT_FDCWD, self->target, 0, 0, &info) != 0 || !getcwd(current, sizeof current))
+        return mc_fail_system("examine it", err);
+    if (info.stx_attributes & STATX_ATTR_MOUNT_ROOT || strcmp(current, self->target) == 0)
+        return mc_fail(err, MC_BAD_ARGUMENT,
+                       "is a mount point or the current folder, which cannot appear all at once; "
+                       "name a new folder inside it");
+    return MC_OK;
+}
+
+static mc_status choose_names(mc_output *self, mc_error *err) {
+    struct stat info;
+    int size = (int)strlen(self->path);
+    while (size > 1 && self->path[size - 1] == '/')
+        size--;
+    snprintf(self->target, sizeof self->target, "%.*s", size, self->path);
+    if (lstat(self->target, &info) == 0)
+        MC_TRY(check_existing(self, err));
+    else if (errno != ENOENT)
+        return mc_fail_system("create it", err);
+    snprintf(self->partial, sizeof self->partial, "%s" MC_PARTIAL, self->target);
+    return MC_OK;
+}
+
+static int remove_inner(const char *path, const struct stat *info, int kind, struct FTW *place) {
+    (void)info, (void)kind;
+    return place->level ? remove(path) : 0;
+}
+
+static int clear(const char *path) {
+    return nftw(path, remove_inner, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+/* The lock ends with its process, which tells a killed run's folder from a live one's. */
+static mc_status claim(mc_output *self, mc_error *err) {
+    if (mkdir(self->partial, 0777) != 0 && errno != EEXIST)
+        return errno == ENOENT ? mc_fail(err, MC_NOT_FOUND, "the folder above it does not exist")
+                               : mc_fail_system("create it", err);
+    int folder = open(self->partial, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (folder < 0)
+        return mc_fail_system("open its " MC_PARTIAL " folder", err);
+    if (flock(folder, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        close(folder);
+        return mc_fail(err, MC_UNAVAILABLE, "another `meshcast quantize` is writing it");
+    }
+    self->folder = folder;
+    return clear(self->partial) ? mc_fail_system("clear its " MC_PARTIAL " folder", err) : MC_OK;
+}
+
+static mc_status prepare(mc_output *self, int64_t bytes, mc_error *err) {
+    MC_TRY(choose_names(self, err));
+    MC_TRY(claim(self, err));
+    struct statvfs disk;
+    if (fstatvfs(self->folder, &disk) != 0)
+        return mc_fail_system("find the free space", err);
+    double room = (double)disk.f_bavail * (double)disk.f_frsize;
+    if (disk.f_blocks && room < (double)bytes) /* a file system with no fixed size reports 0 */
+        return mc_fail(err, MC_FAILED, "needs %.1f MB, and its disk has %.1f MB free",
+                       (double)bytes / 1e6, room / 1e6);
+    return MC_OK;
+}
+
+mc_status mc_output_open(mc_output *self, const char *path, int64_t bytes, int interrupt_fd,
+                         mc_error *err) {
+    *self = (mc_output){.path = path, .folder = -1, .interrupt_fd = interrupt_fd};
+    mc_status status = prepare(self, bytes, err);
+    if (status != MC_OK)
+        mc_error_prefix(err, "%s", path);
+    return status;
+}
+
+void mc_output_close(mc_output *self) {
+    if (self->folder < 0)
+        return;
+    clear(self->partial);
+    rmdir(self->partial);
+    close(self->folder);
+    self->folder = -1;
+}
+
+mc_status mc_output_create(const mc_output *self, const char *name, int *fd, mc_error *err) {
+    char subfolder[NAME_MAX + 1];
+    snprintf(subfolder, sizeof subfolder, "%.*s", (int)strcspn(name, "/"), name);
+    bool placed =
+        !strchr(name, '/') || mkdirat(self->folder, subfolder, 0777) == 0 || errno == EEXIST;
+    *fd = placed ? openat(self->folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666) : -1;
+    return *fd < 0 ? mc_in_file(mc_fail_system("create it", err), self->path, name, err) : MC_OK;
+}
+
+mc_status mc_output_finish(const mc_output *self, const char *name, int fd, mc_status status,
+                           mc_error *err) {
+    if (status == MC_OK && fsync(fd) != 0)
+        status = mc_in_file(mc_fail_system("write", err), self->path, name, err);
+    close(fd);
+    return status;
+}
+
+mc_status mc_output_check_interrupt(const mc_output *self, int wait_ms, mc_error *err) {
+    struct pollfd signals = {self->interrupt_fd, POLLIN};
+    return poll(&signals, 1, wait_ms) > 0 ? mc_fail(err, MC_CANCELLED, "interrupted") : MC_OK;
+}
+
+/* Not every file system can sync a folder, and its files are synced already. */
+mc_status mc_output_commit(mc_output *self, mc_error *err) {
+    MC_TRY(mc_output_check_interrupt(self, 0, err));
+    fsync(self->folder);
+    if (rename(self->partial, self->target) != 0)
+        return mc_fail(err, MC_FAILED, "cannot create %s: %s", self->path, strerror(errno));
+    int parent = openat(self->folder, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (parent >= 0) {
+        fsync(parent);
+        close(parent);
+    }
+    close(self->folder);
+    self->folder = -1;
+    return MC_OK;
+}

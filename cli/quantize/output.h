@@ -1,0 +1,40 @@
+/* A folder that appears whole or not at all. It is filled under the name OUT_DIR.meshcast-partial,
+ * and then renamed. */
+#ifndef MC_CLI_QUANTIZE_OUTPUT_H
+#define MC_CLI_QUANTIZE_OUTPUT_H
+
+#include "cli/quantize/model.h"
+
+#include <limits.h>
+
+#define MC_PARTIAL ".meshcast-partial"
+
+typedef struct {
+    const char *path; /* as the user gave it */
+    char target[PATH_MAX], partial[PATH_MAX + sizeof MC_PARTIAL];
+    int folder; /* the partial one, locked; -1 if this holds none */
+    int interrupt_fd;
+} mc_output;
+
+/* Fails if `path` exists, unless as an empty folder, if its file system lacks room for `bytes`, or
+ * if another run is writing it. Clears what a killed run left. It borrows the path. The caller
+ * closes it after a failure too. */
+mc_status mc_output_open(mc_output *self, const char *path, int64_t bytes, int interrupt_fd,
+                         mc_error *err);
+
+/* Removes all that was written, unless it was committed. */
+void mc_output_close(mc_output *self);
+
+/* A new file, whose name may start with one subfolder. */
+mc_status mc_output_create(const mc_output *self, const char *name, int *fd, mc_error *err);
+
+/* Syncs and closes the file. It passes on `status`, that of writing it, if that is a failure. */
+mc_status mc_output_finish(const mc_output *self, const char *name, int fd, mc_status status,
+                           mc_error *err);
+
+/* MC_CANCELLED once `interrupt_fd` is readable. Waits `wait_ms` for that. */
+mc_status mc_output_check_interrupt(const mc_output *self, int wait_ms, mc_error *err);
+
+mc_status mc_output_commit(mc_output *self, mc_error *err);
+
+#endif

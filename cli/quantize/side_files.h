@@ -1,0 +1,20 @@
+/* The rest of a model's folder: its tokenizer, chat template, licence, code and so on. */
+#ifndef MC_CLI_QUANTIZE_SIDE_FILES_H
+#define MC_CLI_QUANTIZE_SIDE_FILES_H
+
+#include "cli/quantize/output.h"
+
+typedef struct mc_side_file {
+    const char *name;
+    const char *omitted; /* why it is not copied, or NULL */
+    struct mc_side_file *next;
+} mc_side_file;
+
+/* Lists them in the model's arena, one subfolder deep and without hidden ones. */
+mc_status mc_side_files_list(const mc_model *model, mc_side_file **out, mc_error *err);
+
+/* Copies what links lead to, so the output stands on its own. */
+mc_status mc_side_files_copy(const mc_model *model, const mc_side_file *files,
+                             const mc_output *output, mc_error *err);
+
+#endif

@@ -1,151 +1,168 @@
-/* The broker against zmq_proxy, in interleaved rounds: the same client, the same bytes, and the
- * same three processes on the same transports. TEXT picks the rows whose names hold it. */
-#include "codec/message.h"
-#include "tests/bench/peers.h"
+/* The broker against zmq_proxy and NATS. docs/performance.md describes the rows. */
+#include "tests/bench/sides.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
+#include <sys/wait.h>
 #include <unistd.h>
-#include <zmq.h>
 
-enum { IDLE_SECONDS = 5 };
+enum { SMALL = 64, MIB = 1 << 20, PROCESSES = 0, THREADS = 1 };
+
+static const char *const launches[] = {[PROCESSES] = "process", [THREADS] = "thread"};
+
+static bench_target at_least(double ratio) {
+    return (bench_target){.at_least = ratio};
+}
+
+static bench_target at_most(double ratio) {
+    return (bench_target){.at_most = ratio};
+}
+
+/* Where a request's CPU time goes. Unlike rates, this says something on a busy machine too. */
+static void report_cpu(const bench_side *ours, const bench_side *peer) {
+    bench_report("broker CPU us", ours->broker_us, peer->name, peer->broker_us, BENCH_SHOWN);
+    if (ours->pid_count > 1)
+        bench_report("workers CPU us", ours->workers_us, peer->name, peer->workers_us, BENCH_SHOWN);
+    bench_report("client CPU us", ours->client_us, peer->name, peer->client_us, BENCH_SHOWN);
+}
+
+static void report_rate(const bench_side *ours, const bench_side *peer, bench_target target) {
+    bench_report("requests/s", ours->rate, peer->name, peer->rate, target);
+}
+
+static void rate(int launch) {
+    bench_echo echo = {SMALL, 1000, 1};
+    bench_side *sides[] = {bench_meshcast_echo(echo, launches[launch]), bench_proxy(echo, false),
+                           bench_proxy(echo, true), bench_nats(echo), NULL};
+    bench_interleave(sides);
+    bench_target target = launch == PROCESSES ? at_least(1) : BENCH_SHOWN;
+    report_rate(sides[0], sides[1], target);
+    report_rate(sides[0], sides[2], BENCH_SHOWN);
+    report_rate(sides[0], sides[3], target);
+    report_cpu(sides[0], sides[1]);
+}
+
+static void latency(int launch) {
+    bench_echo echo = {SMALL, 1, 1};
+    bench_side *ours = bench_meshcast_echo(echo, launches[launch]);
+    bench_side *proxy = bench_proxy(echo, false), *nats = bench_nats(echo);
+    bench_interleave((bench_side *[]){ours, proxy, nats, NULL});
+    bench_report("p50 us", ours->p50_us, proxy->name, proxy->p50_us,
+                 at_most(launch == PROCESSES ? 1.25 : 1));
+    bench_report("p99 us", ours->p99_us, proxy->name, proxy->p99_us, at_most(1.5));
+    bench_report("p50 us", ours->p50_us, nats->name, nats->p50_us, BENCH_SHOWN);
+    bench_report("p99 us", ours->p99_us, nats->name, nats->p99_us, BENCH_SHOWN);
+    report_cpu(ours, proxy);
+}
+
+static void compare(bench_side *ours, bench_side *peer, bench_target target) {
+    bench_interleave((bench_side *[]){ours, peer, NULL});
+    report_rate(ours, peer, target);
+    report_cpu(ours, peer);
+}
+
+static void fan_out(int workers) {
+    bench_echo echo = {SMALL, 256, workers};
+    compare(bench_meshcast_echo(echo, "process"), bench_nats(echo), at_least(1.3));
+}
+
+static void compare_bulk(bench_side *ours, bench_echo echo, double target) {
+    bench_side *sides[] = {ours, bench_proxy(echo, false), bench_proxy(echo, true), NULL};
+    bench_interleave(sides);
+    for (bench_side **side = sides; *side; side++)
+        for (int round = 0; round < bench.rounds; round++)
+            (*side)->rate[round] *= (double)echo.bytes / 1e6;
+    bench_report("MB/s", ours->rate, sides[1]->name, sides[1]->rate, at_least(target));
+    bench_report("MB/s", ours->rate, sides[2]->name, sides[2]->rate, BENCH_SHOWN);
+    report_cpu(ours, sides[1]);
+}
+
+static void bulk(int mib) {
+    bench_echo echo = {(size_t)mib * MIB, mib == 1 ? 8 : 2, 1};
+    compare_bulk(bench_meshcast_echo(echo, "process"), echo, 1);
+}
+
+static void bundled(int pooled) {
+    bench_echo echo = {16 * MIB, 2, 1};
+    bench_side *ours = bench_meshcast(1, "process", "");
+    ours->load = bench_bundled_client(ours->endpoint, echo, pooled);
+    compare_bulk(ours, echo, 3);
+}
+
+static void pipeline(int mib) {
+    bench_echo echo = {(size_t)mib * MIB, 16, 1};
+    compare(bench_meshcast_pipeline(echo), bench_chain(echo), BENCH_SHOWN);
+}
 
 typedef struct {
-    const char *name;
-    size_t bytes;
-    int in_flight;
-} load;
+    const char *unit, *base_name;
+    bench_echo base, tenfold;
+    double base_units, tenfold_units; /* in a request */
+} growth;
 
-typedef struct {
-    void *socket;
-    mc_msg *request;
-    size_t bytes;
-} side;
+enum { WORKERS, CLIENTS, DEPTH, SIZE };
 
-static void send_request(void *context) {
-    void *socket = ((side *)context)->socket;
-    mc_msg *request = ((side *)context)->request;
-    for (uint32_t i = 0; i < request->count; i++) {
-        mc_bytes frame = mc_msg_frames(request)[i];
-        int more = i + 1 < request->count ? ZMQ_SNDMORE : 0;
-        bench_require((i ? zmq_send_const : zmq_send)(socket, frame.data, frame.size, more) >= 0,
-                      "send");
-    }
-}
+static const growth growths[] = {
+    [WORKERS] = {"result", "8 workers", {SMALL, 256, 8}, {SMALL, 256, 80}, 8, 80},
+    [CLIENTS] = {"request", "10 clients", {SMALL, 100, 1, 10}, {SMALL, 1000, 1, 100}, 1, 1},
+    [DEPTH] = {"request", "1000 in flight", {SMALL, 1000, 1}, {SMALL, 10000, 1}, 1, 1},
+    [SIZE] = {"MiB", "4 MiB", {4 * MIB, 2, 1}, {40 * MIB, 2, 1}, 4, 40}};
 
-/* An error would be shorter than the payload, or have no second frame. */
-static void receive_reply(void *context) {
-    const side *from = context;
-    zmq_msg_t part;
-    zmq_msg_init(&part);
-    do
-        bench_require(zmq_msg_recv(&part, from->socket, 0) >= 0, "no reply");
-    while (zmq_msg_more(&part));
-    bench_require(zmq_msg_size(&part) >= from->bytes &&
-                      memmem(zmq_msg_data(&part), zmq_msg_size(&part), "xxxxxxxx", 8),
-                  "the reply is no echo");
-    zmq_msg_close(&part);
-}
-
-static mc_msg make_request(const load *work) {
-    mc_tensor tensor = {MC_UINT8, 1, {(int64_t)work->bytes}};
-    mc_msg request = {0};
-    mc_error err;
-    bench_require(mc_bytes_alloc(work->bytes, &tensor.data), "memory");
-    memset(tensor.data.data, 'x', work->bytes);
-    bool small = work->bytes < MC_FRAMES_LARGE;
-    mc_value x = small
-                     ? (mc_value){MC_BIN, (uint32_t)work->bytes, .bytes = (char *)tensor.data.data}
-                     : (mc_value){MC_TENSOR, .tensor = &tensor};
-    mc_value map =
-        MC_MAP_OF(mc_entry("actor", mc_str("worker")), mc_entry("op", mc_str("echo")),
-                  mc_entry("args", MC_MAP_OF(mc_entry("x", x))), mc_entry("frames", mc_bool(true)));
-    map.size -= small;
-    bench_require(mc_encode(map, MC_FRAMES_LARGE, &request, &err) == MC_OK, "encode");
-    mc_bytes_unref(&tensor.data);
-    return request;
-}
-
-static void compare(void *ours, void *peer, const load *work) {
-    mc_msg request = make_request(work);
-    bench_compare(&(bench_load){work->name, work->in_flight, send_request, receive_reply},
-                  &(side){ours, &request, work->bytes}, &(side){peer, &request, work->bytes});
-    mc_msg_clear(&request);
-}
-
-static double cpu_seconds(pid_t pid) {
-    clockid_t clock;
-    struct timespec used = {0};
-    bench_require(clock_getcpuclockid(pid, &clock) == 0 && clock_gettime(clock, &used) == 0,
-                  "CPU time");
-    return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
-}
-
-static double pss_mib(pid_t pid) {
-    char path[64], text[4096] = "";
-    snprintf(path, sizeof path, "/proc/%d/smaps_rollup", pid);
-    FILE *file = fopen(path, "r");
-    bench_require(file && fread(text, 1, sizeof text - 1, file) && fclose(file) == 0, path);
-    return strtod(strstr(text, "Pss:") + strlen("Pss:"), NULL) / 1024;
-}
-
-static pid_t worker_pid(void *socket) {
-    uint8_t text[512];
-    mc_msg request = {0};
-    mc_arena *arena = mc_arena_new();
-    mc_value reply,
-        whoami = MC_MAP_OF(mc_entry("actor", mc_str("worker")), mc_entry("op", mc_str("whoami")),
-                           mc_entry("mode", mc_str("first")));
-    mc_error err;
-    bench_require(arena && mc_encode(whoami, MC_FRAMES_NEVER, &request, &err) == MC_OK, "encode");
-    send_request(&(side){socket, &request});
-    mc_bytes frame = {NULL, text, (size_t)zmq_recv(socket, text, sizeof text, 0)};
-    bench_require(frame.size <= sizeof text && mc_decode(arena, &frame, 1, &reply, &err) == MC_OK,
-                  "whoami");
-    pid_t pid = (pid_t)mc_map_get(mc_map_get(reply, "result"), "pid").integer;
-    mc_msg_clear(&request);
-    mc_arena_destroy(&arena);
-    return pid;
-}
-
-static void report_idle(const char *when, const pid_t pids[2]) {
-    sleep(3); /* pooled memory goes back after two */
-    double before[] = {cpu_seconds(pids[0]), cpu_seconds(pids[1])};
-    sleep(IDLE_SECONDS);
+/* Its peer is meshcast itself, at a tenth of the scale. */
+static void scale(int which) {
+    const growth *g = &growths[which];
+    bench_side *sides[] = {bench_meshcast_echo(g->tenfold, "process"),
+                           bench_meshcast_echo(g->base, "process"), NULL};
+    bench_interleave(sides);
+    bench_series wall_us[2], cpu_us[2];
     for (int i = 0; i < 2; i++)
-        printf("idle %s %s: %.3f%% of a core, %.1f MiB PSS\n", i ? "worker" : "broker", when,
-               100 * (cpu_seconds(pids[i]) - before[i]) / IDLE_SECONDS, pss_mib(pids[i]));
+        for (int round = 0; round < bench.rounds; round++) {
+            double units = i ? g->base_units : g->tenfold_units;
+            wall_us[i][round] = 1e6 / sides[i]->rate[round] / units;
+            cpu_us[i][round] = sides[i]->broker_us[round] / units;
+        }
+    bench_report(bench_text("us/%s", g->unit), wall_us[0], g->base_name, wall_us[1], at_most(1.5));
+    bench_report("broker CPU us", cpu_us[0], g->base_name, cpu_us[1], BENCH_SHOWN);
 }
 
+static const struct {
+    const char *name;
+    void (*run)(int);
+    int argument;
+} rows[] = {{"rate-process", rate, PROCESSES},
+            {"rate-thread", rate, THREADS},
+            {"latency-process", latency, PROCESSES},
+            {"latency-thread", latency, THREADS},
+            {"fanout-8", fan_out, 8},
+            {"fanout-64", fan_out, 64},
+            {"bulk-1mib", bulk, 1},
+            {"bulk-16mib", bulk, 16},
+            {"bundled-16mib", bundled, false},
+            {"bundled-16mib-pooled", bundled, true},
+            {"turn-first-axis", bench_turns, 0},
+            {"turn-last-axis", bench_turns, 1},
+            {"startup", bench_startup, 8},
+            {"scale-workers", scale, WORKERS},
+            {"scale-clients", scale, CLIENTS},
+            {"scale-depth", scale, DEPTH},
+            {"scale-size", scale, SIZE},
+            {"pipeline", pipeline, 1},
+            {"idle", bench_idle, 5}};
+
+/* Each row has a process of its own, so none inherits another's heap, sockets or failure. */
 int main(int argc, char **argv) {
-    static const load loads[] = {{"64 B echo, 1,000 in flight", 64, 1000},
-                                 {"64 B echo, 1 in flight", 64, 1},
-                                 {"1 MiB echo, 8 in flight", 1 << 20, 8},
-                                 {"16 MiB echo, 2 in flight", 16 << 20, 2}};
-    bench_require(argc == 2 || argc == 3, "usage: bench_broker PATH/TO/meshcast [TEXT]");
-    const char *only = argc == 3 ? argv[2] : "";
-    char config[200];
-    const char *listen = bench_tcp(), *front = bench_tcp(), *back = bench_ipc("back");
-    snprintf(config, sizeof config, "listen: %s\nmeshes: {main: {shape: w=1, devices: cpu}}\n",
-             listen);
-
-    pid_t pids[] = {bench_meshcast(argv[1], config), 0};
-    bench_proxies(&(bench_hop){ZMQ_ROUTER, front, ZMQ_DEALER, back}, 1);
-    bench_proxies(&(bench_hop){ZMQ_DEALER, back, -1, .connects = true}, 1);
-
-    void *context = zmq_ctx_new();
-    void *ours = bench_socket(context, ZMQ_DEALER, listen),
-         *peer = bench_socket(context, ZMQ_DEALER, front);
-    pids[1] = worker_pid(ours);
-    if (strstr("idle", only))
-        report_idle("at the start", pids);
-    printf("\n%-28s %12s %12s %7s\n", "requests/s", "meshcast", "zmq_proxy", "ratio");
-    for (size_t i = 0; i < MC_COUNT(loads); i++)
-        if (strstr(loads[i].name, only))
-            compare(ours, peer, &loads[i]);
-    puts("");
-    if (strstr("idle", only))
-        report_idle("afterwards", pids);
-    return 0;
+    bench_start(argc, argv);
+    bool failed = false;
+    for (size_t i = 0; i < MC_COUNT(rows); i++) {
+        if (!bench_begin(rows[i].name))
+            continue;
+        pid_t pid = fork();
+        if (pid == 0) {
+            rows[i].run(rows[i].argument);
+            exit(0);
+        }
+        int status = 1;
+        bench_require(pid > 0 && waitpid(pid, &status, 0) == pid, "fork");
+        failed |= status != 0;
+    }
+    return failed ? 1 : bench_finish();
 }

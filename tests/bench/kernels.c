@@ -1,15 +1,19 @@
-/* Times the CPU back end on one thread, in turn with a peer: memcpy, or OpenBLAS on float32.
- *
- * usage: bench_kernels [TEXT [ROUNDS]]    runs the rows whose names contain TEXT */
+/* The CPU back end on one thread, against memcpy, PyTorch, and OpenBLAS on float32. Times are CPU
+ * times, and every ratio is of speeds. */
 #include "actors/backend.h"
 #include "actors/cpu/blas.h"
+#include "tests/bench/children.h"
+#include "tests/bench/report.h"
 #include "tests/support/random.h"
 
 #include <dlfcn.h>
+#include <math.h>
 #include <string.h>
 #include <time.h>
 
-enum { SIDE = 4096, COUNT = SIDE * SIDE, MOST_ROUNDS = 999 };
+enum { SIDE = 4096, COUNT = SIDE * SIDE };
+
+typedef double series[BENCH_MOST_ROUNDS];
 
 typedef struct {
     const char *name;
@@ -28,33 +32,23 @@ static mc_backend *cpu;
 static const mc_blas *blas;
 static void (*sgemv)(int order, int form, int m, int n, float alpha, const float *a, int stride,
                      const float *x, int x_step, float beta, float *y, int y_step);
-static const char *wanted = "";
-static long rounds = 15;
 static void *inputs[MC_BFLOAT16 + 1]; /* the same values in each wide type */
 static float *peer_input, *peer_output;
-static mc_error err;
-
-static void check(mc_status status) {
-    if (status != MC_OK) {
-        fprintf(stderr, "bench_kernels: %s\n", err.text);
-        exit(1);
-    }
-}
+static bench_child torch;
 
 static mc_bytes allocate(size_t size) {
     mc_bytes bytes;
-    check(cpu->alloc(cpu, size, &bytes, &err));
+    BENCH_TRY(cpu->alloc(cpu, size, &bytes, &err));
     return bytes;
 }
 
 static double now_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+    return mc_clock_seconds(CLOCK_THREAD_CPUTIME_ID) * 1e3;
 }
 
-/* As the tensor actor would: with outputs that are allocated, and then released. */
-static void run_job(mc_job job) {
+/* As the tensor actor would: with outputs that are allocated, and then released. The caller
+ * releases the main one. */
+static mc_bytes run_job(mc_job job) {
     size_t size = job.kind == MC_JOB_QUANTIZE ? COUNT : sizeof(float) * COUNT;
     if (job.kind == MC_JOB_LINEAR)
         size = sizeof(float) * job.linear.x.blocks.rows * job.linear.weight.blocks.rows;
@@ -72,9 +66,9 @@ static void run_job(mc_job job) {
     } else {
         job.linear.y = out.data;
     }
-    check(cpu->launch(cpu, &job, &err));
-    mc_bytes_unref(&out);
+    BENCH_TRY(cpu->launch(cpu, &job, &err));
     mc_bytes_unref(&scales);
+    return out;
 }
 
 /* Returns the peer's name. */
@@ -95,34 +89,60 @@ static const char *run_peer(const mc_job *job) {
     return "sgemm";
 }
 
-static int by_value(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+static double time_job(mc_job job) {
+    double start = now_ms();
+    mc_bytes out = run_job(job);
+    mc_bytes_unref(&out);
+    return now_ms() - start;
 }
 
-static double median(double *times) {
-    qsort(times, (size_t)rounds, sizeof *times, by_value);
-    return times[rounds / 2];
+/* A fingerprint of a cast's result. */
+static double sum_of_codes(mc_job job) {
+    mc_bytes q = run_job(job);
+    int64_t sum = 0;
+    for (int i = 0; i < COUNT; i++)
+        sum += q.data[i] & 0x7F;
+    mc_bytes_unref(&q);
+    return (double)sum;
 }
 
-static void measure(const char *work, const char *detail, mc_dtype dtype, mc_job job) {
-    char name[80];
-    snprintf(name, sizeof name, "%s %s %s", work, detail, mc_dtype_name(dtype));
-    if (!strstr(name, wanted))
-        return;
-    double ours[MOST_ROUNDS], theirs[MOST_ROUNDS];
-    const char *peer = run_peer(&job);
-    run_job(job);
-    for (long i = 0; i < rounds; i++) {
+/* PyTorch rounds a few scales another way, so its sum is only close to ours. */
+static double time_torch(const char *mode, const mc_quantize_job *cast, double our_sum) {
+    fprintf(torch.input, "%s %s %d %d %s\n", mode, mc_dtype_name(cast->dtype),
+            (int)cast->blocks.block_rows, (int)cast->blocks.block_cols,
+            cast->rule == MC_RULE_MX_FLOOR ? "mx" : "amax");
+    fflush(torch.input);
+    char *rest;
+    double ms = strtod(bench_read_line(torch), &rest);
+    bench_require(fabs(strtod(rest, NULL) / our_sum - 1) < 1e-4, "PyTorch's result differs");
+    return ms;
+}
+
+static void measure(mc_job job, double target) {
+    series ours, theirs, eager, compiled;
+    bool with_torch = bench.torch && job.kind == MC_JOB_QUANTIZE;
+    double sum = with_torch ? sum_of_codes(job) : 0;
+    const char *peer = "";
+    for (int turn = -1; turn < bench.rounds; turn++) {
+        int round = turn < 0 ? 0 : turn; /* the first warms up, and compiles */
+        if (with_torch) {
+            eager[round] = time_torch("eager", &job.quantize, sum);
+            compiled[round] = time_torch("compiled", &job.quantize, sum);
+        }
         double start = now_ms();
-        run_peer(&job);
-        double middle = now_ms();
-        run_job(job);
-        ours[i] = now_ms() - middle;
-        theirs[i] = middle - start;
+        peer = run_peer(&job);
+        theirs[round] = now_ms() - start;
+        ours[round] = time_job(job);
     }
-    double our_ms = median(ours), their_ms = median(theirs);
-    printf("%-46s %8.2f  %-6s %8.2f %7.2f %7.2f\n", name, our_ms, peer, their_ms, our_ms / their_ms,
-           their_ms / our_ms);
+    bench_report_speed("CPU ms", ours, peer, theirs, (bench_target){target});
+    if (with_torch) {
+        bench_report_speed("CPU ms", ours, "PyTorch eager", eager, (bench_target){3.5});
+        bench_report_speed("CPU ms", ours, "PyTorch compiled", compiled, (bench_target){5});
+    }
+}
+
+static bool begin(const char *work, const char *detail, mc_dtype dtype) {
+    return bench_begin(bench_text("%s-%s-%s", work, detail, mc_dtype_name(dtype)));
 }
 
 static mc_quantize_job cast_job(const recipe *r, mc_dtype dtype, int64_t rows, int64_t cols) {
@@ -138,7 +158,7 @@ static mc_operand float8_operand(int slot, const recipe *r, int64_t rows, int64_
     mc_quantize_job job = cast_job(r, MC_FLOAT32, rows, cols);
     job.q = held[slot].data;
     job.scales = job.q + COUNT;
-    check(cpu->launch(cpu, &(mc_job){MC_JOB_QUANTIZE, .quantize = job}, &err));
+    BENCH_TRY(cpu->launch(cpu, &(mc_job){MC_JOB_QUANTIZE, .quantize = job}, &err));
     bool mx = r->rule == MC_RULE_MX_FLOOR;
     return (mc_operand){
         job.q,     MC_E4M3, job.blocks, mx ? MC_SCALE_INV : MC_SCALE, mx ? MC_E8M0 : MC_FLOAT32,
@@ -148,14 +168,15 @@ static mc_operand float8_operand(int slot, const recipe *r, int64_t rows, int64_
 static void measure_casts(void) {
     for (const recipe *r = recipes; r < recipes + RECIPES; r++)
         for (int i = 0; i < 3; i++)
-            measure("cast", r->name, wide[i],
-                    (mc_job){MC_JOB_QUANTIZE, .quantize = cast_job(r, wide[i], SIDE, SIDE)});
-    for (const recipe *r = recipes; r < recipes + RECIPES; r++) {
-        mc_operand q = float8_operand(0, r, SIDE, SIDE);
+            if (begin("cast", r->name, wide[i]))
+                measure((mc_job){MC_JOB_QUANTIZE, .quantize = cast_job(r, wide[i], SIDE, SIDE)},
+                        r->rows == 0 ? 1 / 1.25 : 1); /* blocks of full height take two passes */
+    for (const recipe *r = recipes; r < recipes + RECIPES; r++)
         for (int i = 0; i < 2; i++)
-            measure("dequantize", r->name, wide[i],
-                    (mc_job){MC_JOB_DEQUANTIZE, .dequantize = {q, NULL, wide[i]}});
-    }
+            if (begin("widen", r->name, wide[i]))
+                measure((mc_job){MC_JOB_DEQUANTIZE,
+                                 .dequantize = {float8_operand(0, r, SIDE, SIDE), NULL, wide[i]}},
+                        0);
 }
 
 static void measure_elementwise(void) {
@@ -164,36 +185,56 @@ static void measure_elementwise(void) {
         mc_job job = {
             MC_JOB_COPY,
             .copy = {2, {SIDE, SIDE}, inputs[dtype], dtype, {1, SIDE}, NULL, dtype, {SIDE, 1}}};
-        measure("copy", "transposed", dtype, job);
+        if (begin("copy", "transposed", dtype))
+            measure(job, 0);
         job.copy = (mc_copy_job){1, {COUNT}, inputs[wide[!i]], wide[!i], {1}, NULL, dtype, {1}};
-        measure("copy", "converted to", dtype, job);
+        if (begin("convert", "to", dtype))
+            measure(job, 0);
     }
     static const char *const names[] = {
-        [MC_MAP_ADD] = "add a row", [MC_MAP_SILU] = "silu", [MC_MAP_GELU] = "gelu"};
+        [MC_MAP_ADD] = "add-row", [MC_MAP_SILU] = "silu", [MC_MAP_GELU] = "gelu"};
     const void *x = inputs[MC_FLOAT32];
-    for (mc_map_op op = MC_MAP_ADD; op <= MC_MAP_GELU; op++)
-        if (names[op])
-            measure(
-                "map", names[op], MC_FLOAT32,
-                (mc_job){
-                    MC_JOB_MAP,
-                    .map = {
-                        op, 2, {SIDE, SIDE}, x, x, .x_strides = {SIDE, 1}, .y_strides = {0, 1}}});
+    for (mc_map_op op = MC_MAP_ADD; op <= MC_MAP_GELU; op++) {
+        mc_map_job map = {op, 2, {SIDE, SIDE}, x, x, .x_strides = {SIDE, 1}, .y_strides = {0, 1}};
+        if (names[op] && begin("map", names[op], MC_FLOAT32))
+            measure((mc_job){MC_JOB_MAP, .map = map}, 0);
+    }
 }
 
-static void measure_linear(int64_t m, int64_t side, int first_recipe, int last_recipe) {
-    char work[40];
-    snprintf(work, sizeof work, "linear %dx%dx%d", (int)m, (int)side, (int)side);
-    for (const recipe *r = recipes + first_recipe; r <= recipes + last_recipe; r++) {
-        mc_linear_job job = {float8_operand(0, r, m, side), float8_operand(1, r, side, side)};
-        measure(work, r->name, MC_E4M3, (mc_job){MC_JOB_LINEAR, .linear = job});
-    }
+static void measure_linear(int m, int64_t side, const recipe *r, double target) {
+    if (!bench_begin(bench_text("linear-%d-%s", m, r->name)))
+        return;
+    mc_linear_job job = {float8_operand(0, r, m, side), float8_operand(1, r, side, side)};
+    measure((mc_job){MC_JOB_LINEAR, .linear = job}, target);
+}
+
+static void measure_linears(void) {
+    for (int m = 1; m <= 16; m += 15)
+        for (const recipe *r = recipes; r < recipes + RECIPES; r++)
+            measure_linear(m, SIDE, r, m == 1 ? 1.8 : 1.5);
+    static const int heights[] = {4, 8, 32, 64, 128};
+    const recipe *rowwise = &recipes[2];
+    for (size_t i = 0; i < sizeof heights / sizeof *heights; i++)
+        measure_linear(heights[i], SIDE, rowwise, 0);
+    measure_linear(1024, 1024, rowwise, 0);
+}
+
+/* Left alone, malloc would give each of PyTorch's results fresh pages, whose faults take most of
+ * its time. This makes it keep freed memory, on huge pages, as our pool does. */
+static void start_torch(void) {
+    setenv("GLIBC_TUNABLES",
+           "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=4000000000:glibc.malloc.hugetlb=1",
+           true);
+    setenv("OMP_NUM_THREADS", "1", true);
+    setenv("TORCHINDUCTOR_COMPILE_THREADS", "1", true);
+    torch = BENCH_SPAWN(bench.torch, BENCH_TORCH_PEER, bench_text("%d", SIDE));
+    bench_require(fwrite(peer_input, sizeof(float), COUNT, torch.input) == COUNT, "PyTorch");
 }
 
 /* The peers' buffers come from the same allocator, so both sides have the same page size. */
 static void prepare(void) {
-    check(mc_cpu_backend_new(MC_CPU_BEST, &cpu, &err));
-    check(mc_blas_load(&blas, &err));
+    BENCH_TRY(mc_cpu_backend_new(MC_CPU_BEST, &cpu, &err));
+    BENCH_TRY(mc_blas_load(&blas, &err));
     sgemv = dlsym(blas->library, "cblas_sgemv");
     uint64_t seed = random_seed();
     peer_input = (float *)allocate(sizeof(float) * COUNT).data;
@@ -203,27 +244,17 @@ static void prepare(void) {
     for (int i = 0; i < 3; i++) {
         inputs[wide[i]] = allocate(mc_dtype_bytes(wide[i]) * COUNT).data;
         mc_copy_job job = {1, {COUNT}, peer_input, MC_FLOAT32, {1}, inputs[wide[i]], wide[i], {1}};
-        check(cpu->launch(cpu, &(mc_job){MC_JOB_COPY, .copy = job}, &err));
+        BENCH_TRY(cpu->launch(cpu, &(mc_job){MC_JOB_COPY, .copy = job}, &err));
     }
 }
 
 int main(int argc, char **argv) {
-    wanted = argc > 1 ? argv[1] : wanted;
-    rounds = argc > 2 ? strtol(argv[2], NULL, 10) : rounds;
-    if (argc > 3 || rounds < 1 || rounds > MOST_ROUNDS) {
-        fprintf(stderr, "usage: bench_kernels [TEXT [ROUNDS, 1 to %d]]\n", MOST_ROUNDS);
-        return 2;
-    }
+    bench_start(argc, argv);
     prepare();
-    printf("%s kernels, %dx%d unless named, median CPU time of %ld rounds\n", cpu->kernels, SIDE,
-           SIDE, rounds);
-    printf("%-46s %8s  %-6s %8s %7s %7s\n", "work", "ms", "peer", "ms", "time x", "speed x");
+    if (bench.torch)
+        start_torch();
     measure_casts();
     measure_elementwise();
-    measure_linear(1, SIDE, 0, RECIPES - 1);
-    static const int heights[] = {4, 8, 16, 32, 64, 128};
-    for (size_t i = 0; i < sizeof heights / sizeof *heights; i++)
-        measure_linear(heights[i], SIDE, 2, 2);
-    measure_linear(1024, 1024, 2, RECIPES - 1);
-    return 0;
+    measure_linears();
+    return bench_finish();
 }

@@ -4,6 +4,3 @@ target_link_libraries(cpu_fixture PUBLIC mc_cpu PkgConfig::CMOCKA)
 foreach(name scalar quantize elementwise linear memory)
   mc_test(cpu_${name} SOURCES ${name}.c LIBS cpu_fixture)
 endforeach()
-
-add_executable(bench_kernels ../bench/kernels.c)
-target_link_libraries(bench_kernels PRIVATE mc_cpu)

@@ -18,6 +18,7 @@ enum { MOST_CHILDREN = 100 };
 static char folder[] = "/tmp/meshcast-bench-XXXXXX";
 static bench_child children[MOST_CHILDREN];
 static int child_count, path_count;
+static FILE *errors; /* all the children's */
 
 void bench_stop_children(void) {
     while (child_count > 0) {
@@ -29,10 +30,20 @@ void bench_stop_children(void) {
     }
 }
 
+static void finish(int status, void *unused) {
+    (void)unused;
+    bench_stop_children();
+    rewind(errors);
+    for (int c; status != 0 && (c = getc(errors)) != EOF;)
+        putc(c, stderr);
+}
+
 bench_child bench_spawn(const char *const *argv) {
     int in[2] = {0}, out[2] = {0};
+    if (!errors)
+        bench_require((errors = tmpfile()) && on_exit(finish, NULL) == 0, "tmpfile");
     bench_require(child_count < MOST_CHILDREN && pipe2(in, O_CLOEXEC) == 0 &&
-                      pipe2(out, O_CLOEXEC) == 0 && (child_count || !atexit(bench_stop_children)),
+                      pipe2(out, O_CLOEXEC) == 0,
                   "too many children");
     pid_t pid = fork();
     bench_require(pid >= 0, "fork");
@@ -40,6 +51,7 @@ bench_child bench_spawn(const char *const *argv) {
         prctl(PR_SET_PDEATHSIG, SIGTERM);
         dup2(in[0], STDIN_FILENO);
         dup2(out[1], STDOUT_FILENO);
+        dup2(fileno(errors), STDERR_FILENO);
         execvp(argv[0], (char *const *)argv);
         perror(argv[0]);
         _exit(1);

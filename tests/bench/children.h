@@ -10,7 +10,7 @@ typedef struct {
     FILE *input, *output; /* its own */
 } bench_child;
 
-/* `argv` ends with NULL. */
+/* `argv` ends with NULL. Its standard error is shown only if the benchmark fails. */
 bench_child bench_spawn(const char *const *argv);
 #define BENCH_SPAWN(...) bench_spawn((const char *[]){__VA_ARGS__, NULL})
 

@@ -119,7 +119,7 @@ static double time_torch(const char *mode, const mc_quantize_job *cast, double o
 }
 
 static void measure(mc_job job, double target) {
-    series ours, theirs, eager, compiled;
+    static series ours, theirs, eager, compiled;
     bool with_torch = bench.torch && job.kind == MC_JOB_QUANTIZE;
     double sum = with_torch ? sum_of_codes(job) : 0;
     const char *peer = "";

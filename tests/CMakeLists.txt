@@ -9,6 +9,6 @@ function(mc_test name)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
 endfunction()
 
-foreach(part unit files cpu cuda plugins bench)
+foreach(part unit fuzz files cpu cuda plugins bench)
   add_subdirectory(${part})
 endforeach()

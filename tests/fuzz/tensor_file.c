@@ -1,0 +1,175 @@
+/* A .npy or safetensors file.
+ *
+ * A mutation seldom leaves a file's lengths right, so they are mended: a header's length of 0
+ * reaches to the first newline, and the data grows or shrinks to what the header describes. */
+#include "codec/file_format.h"
+#include "tests/fuzz/fuzz.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { MOST_BYTES = 1 << 16, MOST_TENSORS = 4, NPY_LENGTH_AT = 8 };
+
+long fuzz_accepted;
+
+static mc_status open_bytes(mc_bytes bytes, mc_tensor_file **out) {
+    int fd = memfd_create("fuzz", MFD_CLOEXEC);
+    require(fd >= 0 && write(fd, bytes.data, bytes.size) == (ssize_t)bytes.size, "no memory file");
+    return mc_tensor_file_open(fd, "file", out, &err);
+}
+
+/* Where the header's length lies; the header follows it. */
+static mc_bytes length_field(mc_bytes file) {
+    bool is_npy = file.data[0] == (uint8_t)*MC_NPY_MAGIC && file.data[1] == 'N';
+    return is_npy ? mc_bytes_part(file, NPY_LENGTH_AT, file.data[6] == 1 ? 2 : 4)
+                  : mc_bytes_part(file, 0, 8);
+}
+
+static void mend_length(mc_bytes file) {
+    if (file.size < 16)
+        return;
+    mc_bytes field = length_field(file);
+    uint8_t *header = field.data + field.size;
+    uint8_t *end = memchr(header, '\n', file.size - (size_t)(header - file.data));
+    uint64_t length = 0;
+    memcpy(&length, field.data, field.size);
+    if (length == 0 && end)
+        memcpy(field.data, &(uint64_t){(uint64_t)(end + 1 - header)}, field.size);
+}
+
+/* The error says how long the file should be. */
+static bool mend_size(mc_bytes *file) {
+    const char *needs = strstr(err.text, ", and needs "), *has = strstr(err.text, "file: has ");
+    size_t size = needs ? strtoull(needs + strlen(", and needs "), NULL, 10)
+                  : has ? file->size - strtoull(has + strlen("file: has "), NULL, 10)
+                        : SIZE_MAX;
+    if (size > MOST_BYTES)
+        return false;
+    uint8_t *data = mc_arena_alloc(arena, size + 1, 1);
+    for (size_t i = 0; i < size; i++)
+        data[i] = i < file->size ? file->data[i] : (uint8_t)(i * 37 + i / 256);
+    *file = (mc_bytes){NULL, data, size};
+    return true;
+}
+
+/* False if the format cannot hold them. */
+static bool write_bytes(bool as_npy, const mc_tensor *tensors, size_t count, mc_bytes *out) {
+    static const char *const names[] = {"x", "y"};
+    mc_file_layout layout;
+    if (as_npy ? mc_npy_lay_out(arena, tensors, count, &layout, &err)
+               : mc_safetensors_lay_out(arena, names, tensors, count, &layout, &err))
+        return false;
+    size_t size = 0;
+    for (size_t i = 0; i < layout.count; i++)
+        size += layout.runs[i].size;
+    *out = (mc_bytes){NULL, mc_arena_alloc(arena, size, 1), 0};
+    for (size_t i = 0; i < layout.count; out->size += layout.runs[i++].size)
+        if (layout.runs[i].size)
+            memcpy(out->data + out->size, layout.runs[i].data, layout.runs[i].size);
+    return true;
+}
+
+static void check_rewritten(const mc_tensor *tensor, bool as_npy) {
+    mc_bytes bytes;
+    mc_tensor_file *file;
+    mc_tensor back;
+    if (!write_bytes(as_npy, tensor, 1, &bytes)) {
+        require(as_npy && !mc_dtype_numpy(tensor->dtype), "%s", err.text);
+        return;
+    }
+    assert_ok(open_bytes(bytes, &file));
+    assert_ok(mc_tensor_file_read(file, NULL, NULL, arena, &back, &err));
+    assert_true(same_tensors(*tensor, back));
+    mc_tensor_file_close(&file);
+}
+
+/* A piece that is read from the file is the one that is cut from the whole, and pieces join. */
+static void check_pieces(const mc_tensor_file *file, const char *name, const mc_tensor *whole,
+                         int32_t axis) {
+    mc_tensor cuts[2], read, joined;
+    for (int32_t i = 0; i < 2; i++) {
+        mc_piece piece;
+        if (mc_piece_of(whole, &(mc_split){axis, NULL, 1}, i, 2, &piece, &err)) {
+            assert_in_range(whole->shape[axis], 0, 1);
+            return;
+        }
+        mc_status status = mc_piece_cut(arena, whole, piece, &cuts[i], &err);
+        assert_int_equal(mc_tensor_file_read(file, name, &piece, arena, &read, &err), status);
+        if (status) {
+            require(whole->scaling, "%s", err.text);
+            return;
+        }
+        assert_true(same_tensors(cuts[i], read));
+    }
+    assert_ok(mc_join_tensors(arena, cuts, 2, axis, &joined, &err));
+    assert_true(same_tensors(dequantised(&joined), dequantised(whole)));
+}
+
+static void check_tensor(const mc_tensor_file *file, const char *name, size_t file_bytes) {
+    mc_tensor described, whole;
+    if (mc_tensor_file_describe(file, name, &described, &err)) {
+        assert_int_equal(err.code, MC_UNSUPPORTED);
+        check_error_text(err.text);
+        return;
+    }
+    assert_ok(mc_tensor_file_read(file, name, NULL, arena, &whole, &err));
+    assert_string_equal(mc_tensor_text(&described).text, mc_tensor_text(&whole).text);
+    assert_in_range(whole.data.size, 0, file_bytes);
+    assert_int_equal(whole.data.size, mc_tensor_count(&whole) * mc_dtype_bytes(whole.dtype));
+    check_rewritten(&whole, false);
+    check_rewritten(&whole, true);
+    for (int32_t axis = 0; axis < whole.ndim; axis++)
+        check_pieces(file, name, &whole, axis);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    mc_tensor_file *file;
+    renew_arena();
+    mc_bytes bytes = frame_of(data, size);
+    mend_length(bytes);
+    if (open_bytes(bytes, &file) && (!mend_size(&bytes) || open_bytes(bytes, &file))) {
+        assert_null(file);
+        check_error_text(err.text);
+        return 0;
+    }
+    fuzz_accepted++;
+    for (size_t i = 0; i < mc_tensor_file_count(file) && i < MOST_TENSORS; i++)
+        check_tensor(file, mc_tensor_file_name(file, i), bytes.size);
+    mc_tensor_file_close(&file);
+    return 0;
+}
+
+static void emit_header(fuzz_emit emit, const char *prefix, size_t size, const char *header) {
+    char file[512];
+    memcpy(file, prefix, size);
+    size += (size_t)sprintf(file + size, "%s\n", header);
+    for (char *quote = file; (quote = memchr(quote, '`', size - (size_t)(quote - file)));)
+        *quote = '"';
+    emit(file, size);
+}
+
+void fuzz_seeds(fuzz_emit emit) {
+    static const char zeros[8];
+    for (int i = 0; i < 40; i++) {
+        mc_tensor tensors[] = {small_tensor(0, i % 4 == 0), small_tensor(1, true)};
+        mc_bytes file;
+        if (write_bytes(i % 2, tensors, 1 + (i % 8 == 0), &file))
+            emit(file.data, file.size);
+    }
+    emit_header(emit, MC_NPY_MAGIC "\1\0\0\0", 10,
+                "{'descr': '>c8', 'fortran_order': True, 'shape': (3, 2L, 4), }");
+    emit_header(emit, MC_NPY_MAGIC "\2\0\0\0\0\0", 12,
+                "{`shape`: (0, 7), `descr`: `|b1`, `fortran_order`: False}");
+    emit_header(emit, zeros, 8,
+                "{`w`:{`dtype`:`F8_E4M3`,`shape`:[130,2],`data_offsets`:[0,260]},"
+                "`w_scale_inv`:{`dtype`:`BF16`,`shape`:[2,1],`data_offsets`:[260,264]}}");
+    emit_header(emit, zeros, 8,
+                "{`w`:{`dtype`:`F8_E5M2`,`shape`:[2,2,4],`data_offsets`:[0,16]},"
+                "`w.scale_inv`:{`dtype`:`F8_E8M0`,`shape`:[2,2],`data_offsets`:[16,20]},"
+                "`__metadata__`:{`w.block`:`[2,2]`}}");
+    emit_header(emit, zeros, 8,
+                "{`w`:{`dtype`:`F8_E4M3`,`shape`:[0,99999999,8],`data_offsets`:[0,0]},"
+                "`w.scale`:{`dtype`:`F32`,`shape`:[0,2],`data_offsets`:[0,0]},"
+                "`__metadata__`:{`w.block`:`[1,4]`}}");
+    emit_files(emit, "vectors/float8/allgather.safetensors");
+}

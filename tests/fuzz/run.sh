@@ -17,7 +17,7 @@ for target; do
     mkdir -p "$out"
     "$build/test_fuzz_$target" --write "$out" >/dev/null
     if ! CMOCKA_TEST_ABORT=1 "$build/fuzz_$target" "$out" -max_total_time="$seconds" -max_len=4096 \
-        -timeout=20 -artifact_prefix="$out-" >"$out.log" 2>&1; then
+        -len_control=10 -timeout=20 -artifact_prefix="$out-" >"$out.log" 2>&1; then
         grep -v '^#[0-9]' "$out.log" | tail -60
         exit 1
     fi

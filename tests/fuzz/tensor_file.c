@@ -5,6 +5,7 @@
 #include "codec/file_format.h"
 #include "tests/fuzz/fuzz.h"
 
+#include <math.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -83,6 +84,15 @@ static void check_rewritten(const mc_tensor *tensor, bool as_npy) {
     mc_tensor_file_close(&file);
 }
 
+/* A join takes any two NaN scales for the same. */
+static mc_tensor values_of(const mc_tensor *tensor) {
+    mc_tensor out = dequantised(tensor);
+    float *values = (float *)out.data.data;
+    for (int64_t i = 0; tensor->scaling && i < mc_tensor_count(&out); i++)
+        values[i] = isnan(values[i]) ? NAN : values[i];
+    return out;
+}
+
 /* A piece that is read from the file is the one that is cut from the whole, and pieces join. */
 static void check_pieces(const mc_tensor_file *file, const char *name, const mc_tensor *whole,
                          int32_t axis) {
@@ -102,7 +112,7 @@ static void check_pieces(const mc_tensor_file *file, const char *name, const mc_
         assert_true(same_tensors(cuts[i], read));
     }
     assert_ok(mc_join_tensors(arena, cuts, 2, axis, &joined, &err));
-    assert_true(same_tensors(dequantised(&joined), dequantised(whole)));
+    assert_true(same_tensors(values_of(&joined), values_of(whole)));
 }
 
 static void check_tensor(const mc_tensor_file *file, const char *name, size_t file_bytes) {

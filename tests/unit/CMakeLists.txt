@@ -4,9 +4,10 @@ foreach(allocator malloc calloc reallocarray msgpack_zone_init)
   target_link_options(mc_unit INTERFACE LINKER:--wrap=${allocator},--undefined=__wrap_${allocator})
 endforeach()
 
-foreach(name allocation layout mesh message piece requests selftest simulation tensor_map workers)
+foreach(name allocation layout mesh message piece requests selftest tensor_map workers)
   mc_test(unit_${name} SOURCES ${name}.c LIBS mc_unit)
 endforeach()
+mc_test(unit_simulation SOURCES simulation.c simulation_promises.c LIBS mc_unit)
 
 add_test(NAME selftest_cpu COMMAND meshcast selftest --device cpu)
 add_test(NAME selftest_shim COMMAND meshcast selftest --device cuda:0 --cases 24)

@@ -1,5 +1,7 @@
 #include "tests/unit/crew.h"
 
+#include "codec/link.h"
+
 enum { MOST_CREDITS = 16 };
 
 typedef struct {
@@ -14,6 +16,8 @@ typedef struct {
     int count;
     job jobs[MOST_CREDITS];
     mc_value heading; /* the last call that came in full */
+    crew_health health;
+    int64_t pinged_at_ms, busy_since_ms;
 } member;
 
 static member crew[RIG_WORKERS];
@@ -43,6 +47,22 @@ static mc_value fill_in(member *self, mc_value record) {
     return mc_map_with(arena, call, "meta", record.size > 2 ? record.items[2] : mc_nil());
 }
 
+static const char *over_of(int rank, const job *of) {
+    mc_value args = mc_map_get(of->call, "args"), odd = mc_map_get(args, "odd_over");
+    return (rank % 2 && odd.kind ? odd : mc_map_get(args, "over")).bytes;
+}
+
+/* Each member sent its rank. */
+static void check_exchanged(int rank, const job *of, mc_value data) {
+    mc_slice slice, group;
+    assert_ok(mc_as_slice(mc_map_get(of->call, "slice"), &slice, &err));
+    assert_ok(mc_slice_group(&slice, rank, over_of(rank, of), &group, &err));
+    assert_true(of->waiting);
+    assert_int_equal(data.size, mc_slice_count(&group));
+    for (uint32_t i = 0; i < data.size; i++)
+        assert_true(mc_value_equal(data.items[i], mc_int(mc_slice_rank(&group, (int32_t)i))));
+}
+
 static void read_record(int rank, mc_value record) {
     member *self = &crew[rank];
     record = fill_in(self, record);
@@ -51,6 +71,7 @@ static void read_record(int rank, mc_value record) {
         crew_crash(rank);
     if (mc_value_is(type, "call")) {
         require(self->count < rig.credits && self->count < MOST_CREDITS, "a call past the credits");
+        self->busy_since_ms = self->count ? self->busy_since_ms : rig.now_ms;
         self->jobs[self->count++] = (job){record};
         if (observe)
             observe(rank, record);
@@ -61,25 +82,22 @@ static void read_record(int rank, mc_value record) {
         if (mc_value_is(type, "abort"))
             next->abort = mc_map_get(record, "error");
         if (mc_value_is(type, "exchanged")) {
-            assert_true(next->waiting);
+            check_exchanged(rank, next, mc_map_get(record, "data"));
             next->waiting = false;
         }
     }
 }
 
 static void exchange(int rank, job *first) {
-    mc_value args = mc_map_get(first->call, "args"), over = mc_map_get(args, "odd_over");
-    if (rank % 2 == 0 || !over.kind)
-        over = mc_map_get(args, "over");
     first->waiting = true;
     first->exchanges++;
-    rig_exchange(rank, first->call, over.bytes, mc_nil());
+    rig_exchange(rank, first->call, over_of(rank, first), mc_nil());
 }
 
 static bool work(int rank) {
     member *self = &crew[rank];
     job first = self->jobs[0];
-    if (self->count == 0 || (first.waiting && !first.abort.kind))
+    if (self->count == 0 || self->health == CREW_STUCK || (first.waiting && !first.abort.kind))
         return false;
     mc_value args = mc_map_get(first.call, "args"), x = mc_map_get(args, "x");
     bool fails = mc_value_equal(mc_map_get(args, "fails"), mc_int(rank));
@@ -89,12 +107,13 @@ static bool work(int rank) {
         return true;
     }
     memmove(self->jobs, self->jobs + 1, (size_t)--self->count * sizeof first);
+    self->busy_since_ms = rig.now_ms;
     if (first.abort.kind)
         rig_fail(rank, first.call, first.abort);
     else if (fails)
         rig_fail(rank, first.call, json("{'code':'denied','message':'as scripted'}"));
     else
-        rig_answer(rank, first.call, x.kind ? x : mc_int(rank));
+        rig_answer(rank, first.call, x.kind ? x : mc_int(mc_map_get(args, "base").integer + rank));
     return true;
 }
 
@@ -105,8 +124,13 @@ bool crew_step(int rank) {
         crew_crash(rank);
     } else if (self->starts < link->starts) {
         assert_false(self->running);
-        *self = (member){true, link->starts, link->kills};
+        *self = (member){true, link->starts, link->kills, .pinged_at_ms = rig.now_ms};
         rig_hello(rank);
+    } else if (!self->running || self->health == CREW_FROZEN) {
+        return false;
+    } else if (rig.heartbeats && rig.now_ms - self->pinged_at_ms >= MC_HEARTBEAT_MS) {
+        self->pinged_at_ms = rig.now_ms;
+        rig_record(rank, MC_MAP_OF(mc_entry("type", mc_str("ping"))));
     } else if (link->inbox.count && mc_sample_chance(dice, 50)) {
         read_record(rank, rig_sent(rank));
     } else {
@@ -121,4 +145,15 @@ void crew_settle(void) {
         for (int rank = 0; rank < RIG_WORKERS; rank++)
             busy |= crew_step(rank);
     }
+}
+
+void crew_set_health(int rank, crew_health health) {
+    crew[rank].health = crew[rank].running ? health : CREW_WELL;
+}
+
+crew_view crew_look(int rank) {
+    const member *self = &crew[rank];
+    return (crew_view){self->health, self->running && self->kills == rig.workers[rank].kills,
+                       self->count ? self->jobs->call : mc_nil(), self->jobs->abort.kind != MC_NIL,
+                       self->busy_since_ms};
 }

@@ -2,7 +2,7 @@
  *
  * A call's arguments script it: `exchanges` is how many it takes part in; `over` holds their label,
  * and `odd_over` that of odd ranks; the rank `fails` fails before the last. The result is `x`, or
- * else the rank. */
+ * else `base` plus the rank. */
 #ifndef MC_TESTS_UNIT_CREW_H
 #define MC_TESTS_UNIT_CREW_H
 
@@ -20,5 +20,22 @@ void crew_settle(void);
 
 /* Does nothing to a worker that is not running. */
 void crew_crash(int rank);
+
+/* It lasts until the worker restarts. */
+typedef enum {
+    CREW_WELL,
+    CREW_STUCK, /* in a handler: it reads and sends heartbeats, but ends no call */
+    CREW_FROZEN /* it does nothing but die */
+} crew_health;
+void crew_set_health(int rank, crew_health health);
+
+typedef struct {
+    crew_health health;
+    bool alive;    /* and not ordered killed */
+    mc_value call; /* that it runs, or nil; the rest is about that */
+    bool aborted;
+    int64_t since_ms;
+} crew_view;
+crew_view crew_look(int rank);
 
 #endif

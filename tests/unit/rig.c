@@ -5,6 +5,7 @@
 typedef struct rig_item {
     struct rig_item *next;
     mc_value value;
+    int64_t at_ms;
 } rig_item;
 
 typedef struct rig_unread {
@@ -28,7 +29,7 @@ static rig_client observer;
 
 static void push(rig_queue *queue, mc_value value) {
     rig_item *item = mc_arena_alloc(arena, 1, sizeof *item);
-    item->value = value;
+    *item = (rig_item){NULL, value, rig.now_ms};
     *(queue->count++ ? &queue->last->next : &queue->first) = item;
     queue->last = item;
 }
@@ -39,6 +40,7 @@ mc_value rig_take(rig_queue *queue) {
     rig_item *item = queue->first;
     queue->first = item->next;
     queue->count--;
+    queue->taken_at_ms = item->at_ms;
     return item->value;
 }
 
@@ -178,11 +180,21 @@ static mc_bytes address_of(int rank) {
     return frame_of((uint8_t[]){(uint8_t)rank, (uint8_t)rig.workers[rank].life}, 2);
 }
 
-void rig_record(int rank, mc_value record) {
+static void send_from(mc_bytes address, mc_value record) {
     mc_msg msg = {0};
-    add_frame(&msg, address_of(rank));
+    add_frame(&msg, address);
     add_value(&msg, record);
     IN_CORE(mc_core_from_worker(rig.core, &msg, rig.now_ms));
+}
+
+void rig_record(int rank, mc_value record) {
+    send_from(address_of(rank), record);
+}
+
+void rig_stale_record(int rank, mc_value record) {
+    mc_bytes address = address_of(rank);
+    address.data[1]--;
+    send_from(address, record);
 }
 
 void rig_hello(int rank) {

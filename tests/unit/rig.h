@@ -11,6 +11,7 @@ enum { RIG_WORKERS = 6, RIG_CLIENTS = 3, RIG_TIMEOUT_MS = 60000 };
 typedef struct {
     struct rig_item *first, *last;
     int count;
+    int64_t taken_at_ms; /* when the one last taken had come */
 } rig_queue;
 
 typedef struct {
@@ -57,6 +58,7 @@ int rig_teardown(void **state);
 void rig_advance(int64_t ms);
 void rig_request(int client, mc_value request);
 void rig_record(int rank, mc_value record);
+void rig_stale_record(int rank, mc_value record); /* from its address in the life before */
 void rig_hello(int rank);
 void rig_exit(int rank);
 void rig_unreachable(int rank);

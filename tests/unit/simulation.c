@@ -1,137 +1,34 @@
-/* Random requests, delays, cancels and crashes against the real core, and the protocol's four
- * promises: one final reply in time, all workers or none, one order, and nothing twice unless
- * `retries` or `keep` asked for it. */
-#include "tests/unit/crew.h"
+/* Seeded runs of the real core among workers that lag, crash, freeze, stick and speak from the
+ * grave, and clients that cancel, flood and stop reading. MESHCAST_REQUESTS sets the length. */
+#include "tests/unit/simulation.h"
 
-enum { RUNS = 60, STEPS = 3000, QUEUE_BYTES = 60000, NAMES = 2 };
+#include "codec/link.h"
 
-typedef struct {
-    const char *op, *mode, *select;
-} route;
+enum {
+    REQUESTS = 15000,
+    STEPS = 3000,
+    FLOOD = 1500,
+    QUEUE_BYTES = 60000,
+    REFUSAL_BYTES = 1 << 20, /* the most that a client that never reads is sent of them */
+    GRACE_MS = 1500,
+    FROZEN_MS = 5000, /* within which a frozen worker is given up */
 
-typedef struct {
-    int client;
-    int64_t deadline_ms;
-    route way;
-    int retries, keep; /* the second is a name from 1 to NAMES, or 0 */
-    bool ended, refused;
-    int attempts;
-    int64_t ids[4];          /* that workers saw, one per attempt */
-    mc_value slice;          /* of the last attempt */
-    int64_t last_id;         /* likewise */
-    uint32_t reached, ranks; /* sets of workers */
-} story;
-
-/* The latest of each that a rank was given. */
-typedef struct {
-    int64_t story, id;       /* in any life; the first counts from 1 */
-    int64_t id_in_this_life; /* replays included */
-} progress;
+    STRIDE_MS = 250
+};
 
 static struct {
-    story stories[STEPS];
-    int count;
-    bool keeps;
-    progress ranks[RIG_WORKERS];
-    int16_t lives[RIG_WORKERS][STEPS]; /* in which each rank last read each request */
-    const story *kept[NAMES + 1];
-    int endings[MC_FAILED + 1];
-    int repeats, replays, retried;
-} sim;
-
-static void check_heading(story *told, mc_value call) {
-    mc_value mode = mc_map_get(call, "mode"), slice = mc_map_get(call, "slice");
-    int64_t id = mc_map_get(call, "id").integer;
-    require(mc_value_is(mc_map_get(call, "op"), told->way.op) &&
-                mc_value_is(mode.kind ? mode : mc_str("call"), told->way.mode) &&
-                !mc_map_get(call, "chosen").kind == !strchr(told->way.select, '?') &&
-                (id != told->last_id || mc_value_equal(slice, told->slice)),
-            "%s has another call's heading", shown(call));
-    if (id > told->last_id) {
-        told->last_id = id;
-        told->slice = slice;
-    }
-}
-
-static void count_attempt(story *told, int64_t id) {
-    for (int i = 0; i < told->attempts; i++)
-        if (told->ids[i] == id)
-            return;
-    require(told->attempts <= told->retries, "call %d is one attempt too many", (int)id);
-    sim.retried += told->attempts > 0;
-    told->ids[told->attempts++] = id;
-}
-
-static void on_call(int rank, mc_value call) {
-    mc_value number = mc_map_get(mc_map_get(call, "meta"), "n");
-    progress *seen = &sim.ranks[rank];
-    if (!number.kind) { /* init */
-        require(!mc_map_get(call, "repeat").kind, "a repeat has lost its meta");
-        seen->id_in_this_life = 0;
-        return;
-    }
-    story *told = &sim.stories[number.integer];
-    int64_t id = mc_map_get(call, "id").integer;
-    bool is_replay = id <= seen->id;
-    require(id > seen->id_in_this_life &&
-                (is_replay ? told->keep : told->retries || number.integer >= seen->story),
-            "rank %d got %s out of order", rank, shown(call));
-    check_heading(told, call);
-    count_attempt(told, id);
-    seen->id_in_this_life = id;
-    seen->id = is_replay ? seen->id : id;
-    seen->story = is_replay || told->retries ? seen->story : number.integer + 1;
-    told->reached |= 1U << rank;
-    sim.lives[rank][number.integer] = (int16_t)rig.workers[rank].life;
-    sim.repeats += mc_map_get(call, "repeat").kind != MC_NIL;
-    sim.replays += is_replay;
-}
-
-static void check_success(story *told, mc_value reply) {
-    mc_value ranks = mc_map_get(reply, "ranks"), results = mc_map_get(reply, "results");
-    mc_slice slice;
-    assert_int_equal(told->reached & told->ranks, told->ranks);
-    assert_true(!results.kind || mc_value_equal(results, ranks));
-    assert_ok(mc_as_slice(told->slice, &slice, &err));
-    assert_int_equal(mc_slice_count(&slice), ranks.size);
-    for (uint32_t i = 0; i < ranks.size; i++)
-        assert_int_equal(mc_slice_rank(&slice, (int32_t)i), ranks.items[i].integer);
-    const story **kept = &sim.kept[told->keep];
-    if (!*kept || (*kept)->last_id < told->last_id)
-        *kept = told;
-}
-
-static void check_final(story *told, mc_value reply) {
-    mc_value code = mc_map_get(mc_map_get(reply, "error"), "code");
-    mc_value ranks = mc_map_get(reply, "ranks");
-    mc_status status = code.kind ? mc_status_from_name(code.bytes) : MC_OK;
-    told->ended = true;
-    told->refused = !ranks.kind;
-    assert_int_equal(told->refused, status == MC_OVERLOADED || status == MC_UNAVAILABLE);
-    assert_true(status != MC_TIMEOUT || rig.now_ms == told->deadline_ms);
-    for (uint32_t i = 0; i < ranks.size; i++)
-        told->ranks |= 1U << ranks.items[i].integer;
-    if (status == MC_OK && strcmp(told->way.mode, "cast") != 0)
-        check_success(told, reply);
-    sim.endings[status]++;
-}
-
-static void read_replies(void) {
-    for (int client = 0; client < RIG_CLIENTS; client++) {
-        for (mc_value reply; (reply = rig_reply(client)).kind;) {
-            mc_value id = mc_map_get(reply, "id");
-            if (!id.kind) /* a cancel's */
-                continue;
-            story *told = &sim.stories[id.integer];
-            require(told->client == client && !told->ended && rig.now_ms <= told->deadline_ms,
-                    "%s is astray, late or one too many", shown(reply));
-            if (!mc_map_get(reply, "more").kind)
-                check_final(told, reply);
-        }
-    }
-}
+    int load; /* requests per 1,000 steps */
+    bool keeps, sickens, deafens;
+    int floods;
+    bool was_deaf[RIG_CLIENTS];
+    bool may_die[RIG_WORKERS]; /* in this life, the core has had cause to kill it */
+    int kills[RIG_WORKERS];
+    int64_t sick_since_ms[RIG_WORKERS];
+} world;
 
 #define ONE_OF(texts) (texts)[mc_sample_int(dice, 0, MC_COUNT(texts) - 1)]
+
+/* ---- Clients ---- */
 
 /* Often that of the request before, so that calls repeat. */
 static route choose_route(void) {
@@ -148,55 +45,173 @@ static route choose_route(void) {
     route way = {"op", ONE_OF(modes), ONE_OF(selections)};
     if (!strchr(way.select, '?') && mc_sample_chance(dice, 30))
         way.op = "put";
-    return sim.count && mc_sample_chance(dice, 50) ? sim.stories[sim.count - 1].way : way;
+    return run.count && mc_sample_chance(dice, 50) ? run.stories[run.count - 1].way : way;
 }
 
-static void send_request(void) {
+static int64_t dropped_requests(void) {
+    return mc_map_get(rig_status("counters"), "dropped_requests").integer;
+}
+
+static story choose_story(int client, int64_t timeout_ms) {
+    story told = {client, rig.now_ms + timeout_ms, choose_route(), .losses_before = losses()};
+    if (strchr(told.way.select, '?') && strcmp(told.way.mode, "stream") != 0)
+        told.retries = (int)mc_sample_int(dice, 0, MOST_RETRIES);
+    if (world.keeps && strcmp(told.way.mode, "cast") != 0 && mc_sample_chance(dice, 20))
+        told.keep = (int)mc_sample_int(dice, 1, NAMES);
+    return told;
+}
+
+/* Only a client that has stopped reading may have a request dropped, and only if it is counted. */
+static void send_request(int client) {
     static const char *const overs[] = {"a", "b", "*"};
     static const char *const names[NAMES + 1] = {"null", "'x'", "'y'"};
     const char *over = ONE_OF(overs);
-    int64_t timeout_ms = MC_SAMPLE_OF(dice, 2, 10, 40, RIG_TIMEOUT_MS, RIG_TIMEOUT_MS);
-    story told = {(int)mc_sample_int(dice, 0, RIG_CLIENTS - 1), rig.now_ms + timeout_ms,
-                  choose_route()};
-    if (strchr(told.way.select, '?') && strcmp(told.way.mode, "stream") != 0)
-        told.retries = (int)mc_sample_int(dice, 0, MC_COUNT(told.ids) - 1);
-    if (sim.keeps && strcmp(told.way.mode, "cast") != 0 && mc_sample_chance(dice, 20))
-        told.keep = (int)mc_sample_int(dice, 1, NAMES);
-    int id = sim.count++;
-    sim.stories[id] = told;
-    rig_request(told.client,
-                json("{'actor':'a','op':'%s','id':%d,'meta':{'n':%d},'mode':'%s','select':'%s',"
-                     "'timeout_ms':%d,'retries':%d,'keep':%s,"
-                     "'args':{'exchanges':%d,'over':'%s','odd_over':'%s','fails':%d}}",
-                     told.way.op, id, id, told.way.mode, told.way.select, (int)timeout_ms,
-                     told.retries, names[told.keep], (int)MC_SAMPLE_OF(dice, 0, 0, 1, 2), over,
-                     mc_sample_chance(dice, 40) ? ONE_OF(overs) : over,
-                     (int)mc_sample_int(dice, 0, 40)));
+    int64_t timeout_ms = MC_SAMPLE_OF(dice, 2, 10, 40, 2000, RIG_TIMEOUT_MS, RIG_TIMEOUT_MS);
+    int64_t dropped = rig.clients[client].deaf ? dropped_requests() : 0;
+    int id = run.count;
+    story *told = &run.stories[id];
+    *told = choose_story(client, timeout_ms);
+    run.count++;
+    rig_request(
+        client,
+        json("{'actor':'a','op':'%s','id':%d,'meta':{'n':%d},'mode':'%s','select':'%s',"
+             "'timeout_ms':%d,'retries':%d,'keep':%s,"
+             "'args':{'base':%d,'exchanges':%d,'over':'%s','odd_over':'%s','fails':%d}}",
+             told->way.op, id, id, told->way.mode, told->way.select, (int)timeout_ms, told->retries,
+             names[told->keep], id * RESULT_STEP, (int)MC_SAMPLE_OF(dice, 0, 0, 1, 2), over,
+             mc_sample_chance(dice, 40) ? ONE_OF(overs) : over, (int)mc_sample_int(dice, 0, 40)));
+    told->dropped = rig.clients[client].deaf && dropped_requests() > dropped;
+    tally.dropped += told->dropped;
 }
 
 static void cancel_request(void) {
-    int64_t id = sim.count - mc_sample_int(dice, 1, 8);
-    if (id >= 0)
-        rig_request(sim.stories[id].client,
-                    json("{'actor':'broker','op':'cancel','args':{'id':%d}}", (int)id));
+    int64_t id = run.count - mc_sample_int(dice, 1, 8);
+    if (id < 0)
+        return;
+    story *told = &run.stories[id];
+    told->cancelled = true;
+    rig_request(told->client, json("{'actor':'broker','op':'cancel','args':{'id':%d}}", (int)id));
+    check_replies();
+    require(told->ended || world.was_deaf[told->client], "request %d outlives its cancel", (int)id);
 }
 
-static void step(int load) {
+static void toggle_reading(int client) {
+    rig_read_replies(client);
+    rig.clients[client].deaf = !rig.clients[client].deaf;
+    world.was_deaf[client] = true;
+    if (rig.clients[client].deaf && world.floods-- > 0)
+        for (int i = 0; i < FLOOD; i++)
+            send_request(client);
+}
+
+static void check_budget(void) {
+    int64_t most = QUEUE_BYTES + 1000;
+    for (int client = 0; client < RIG_CLIENTS; client++)
+        most += world.was_deaf[client] * REFUSAL_BYTES;
+    assert_in_range(mc_map_get(rig_status("queues"), "bytes").integer, 0, most);
+}
+
+/* ---- Workers ---- */
+
+static void sicken(int rank, crew_health health) {
+    if (crew_look(rank).health != CREW_WELL || !crew_look(rank).alive)
+        return;
+    crew_set_health(rank, health);
+    world.may_die[rank] |= health == CREW_FROZEN;
+    world.sick_since_ms[rank] = rig.now_ms;
+}
+
+/* An earlier life answers for the call that this one runs: ids come again after a broker's restart,
+ * and with `keep`. */
+static void speak_from_the_grave(int rank) {
+    static const char *const records[] = {"'result','result':-1", "'result','error':{}", "'bye'"};
+    mc_value id = mc_map_get(crew_look(rank).call, "id");
+    if (!id.kind || rig.workers[rank].life < 2)
+        return;
+    rig_stale_record(rank, json("{'type':%s,'id':%d}", ONE_OF(records), (int)id.integer));
+    tally.stale++;
+}
+
+/* When the call that a worker runs has used up its grace. */
+static int64_t end_of_grace(crew_view view) {
+    mc_value number = mc_map_get(mc_map_get(view.call, "meta"), "n");
+    return number.kind ? run.stories[number.integer].deadline_ms + GRACE_MS : MC_NEVER;
+}
+
+/* The sick are killed in time, and the well are left alone. */
+static void check_supervision(int rank) {
+    crew_view view = crew_look(rank);
+    world.may_die[rank] |= rig.now_ms >= end_of_grace(view);
+    if (world.kills[rank] < rig.workers[rank].kills) {
+        require(world.may_die[rank], "rank %d was killed without cause", rank);
+        tally.frozen_kills += view.health == CREW_FROZEN;
+        tally.stuck_kills += view.health == CREW_STUCK;
+    }
+    world.may_die[rank] &= view.alive;
+    world.kills[rank] = rig.workers[rank].kills;
+    require(!view.alive || view.health != CREW_FROZEN ||
+                rig.now_ms <= world.sick_since_ms[rank] + FROZEN_MS,
+            "the frozen rank %d is not given up", rank);
+    require(!view.alive || !view.aborted || rig.now_ms - MC_HEARTBEAT_MS <= end_of_grace(view) ||
+                rig.now_ms - MC_HEARTBEAT_MS <= view.since_ms + GRACE_MS,
+            "the stuck rank %d is not given up", rank);
+}
+
+static void check_all(void) {
+    check_replies();
+    for (int rank = 0; rank < RIG_WORKERS; rank++)
+        check_supervision(rank);
+}
+
+/* The well keep up meanwhile. */
+static void pass_time(int64_t ms) {
+    for (; ms > 0; ms -= STRIDE_MS) {
+        crew_settle();
+        check_all();
+        rig_advance(STRIDE_MS);
+        check_all();
+    }
+}
+
+/* ---- Runs ---- */
+
+static void mishap(int rank, int client) {
+    int64_t kind = mc_sample_int(dice, 0, 11);
+    if (kind < 2) {
+        crew_crash(rank);
+    } else if (kind < 4) {
+        world.may_die[rank] = true;
+        rig_unreachable(rank);
+    } else if (kind < 6 && world.sickens) {
+        sicken(rank, kind == 4 ? CREW_FROZEN : CREW_STUCK);
+        pass_time(MC_SAMPLE_OF(dice, 0, 0, 500));
+    } else if (kind < 8 && world.sickens) {
+        pass_time(MC_SAMPLE_OF(dice, 500, 3000, FROZEN_MS + 500));
+    } else if (kind < 10) {
+        for (rank = 0; rank < RIG_WORKERS; rank++)
+            crew_set_health(rank, CREW_WELL);
+    } else if (world.deafens) {
+        toggle_reading(client);
+    }
+}
+
+static void step(void) {
     int64_t event = mc_sample_int(dice, 0, 999);
     int rank = (int)mc_sample_int(dice, 0, RIG_WORKERS - 1);
-    if (event < 1)
-        crew_crash(rank);
-    else if (event < 2)
-        rig_unreachable(rank);
-    else if (event < 10)
+    int client = (int)mc_sample_int(dice, 0, RIG_CLIENTS - 1);
+    if (event < 5)
+        mishap(rank, client);
+    else if (event < 13)
         cancel_request();
+    else if (event < 20)
+        speak_from_the_grave(rank);
     else if (event < 200)
         rig_advance(1);
-    else if (event < 200 + load)
-        send_request();
+    else if (event < 200 + world.load)
+        send_request(client);
     else
         crew_step(rank);
-    read_replies();
+    check_all();
 }
 
 static bool is_whole_and_idle(void) {
@@ -208,57 +223,62 @@ static bool is_whole_and_idle(void) {
 }
 
 /* At first the clock stands still, so no deadline can hide a deadlock. Restarts then need it. */
-static void check_endings(void) {
+static void wind_down(void) {
+    for (int rank = 0; rank < RIG_WORKERS; rank++)
+        crew_set_health(rank, CREW_WELL);
     crew_settle();
-    read_replies();
-    for (const story *told = sim.stories; told < sim.stories + sim.count; told++)
-        require(told->ended || told->retries, "request %d has no reply", (int)(told - sim.stories));
-    for (int ms = 0; ms < 2 || ms % 50 || !is_whole_and_idle(); ms++) {
-        require(ms < RIG_TIMEOUT_MS / 2, "a worker is still down, or a request still waits");
-        rig_advance(1);
-        read_replies();
+    check_all();
+    check_settled();
+    for (int64_t end_ms = rig.now_ms + RIG_TIMEOUT_MS / 2;; pass_time(1)) {
+        rig_advance(0);
         crew_settle();
-        read_replies();
+        if (is_whole_and_idle())
+            break;
+        require(rig.now_ms < end_ms, "a worker is still down, or a request still waits");
     }
-    for (const story *told = sim.stories; told < sim.stories + sim.count; told++) {
-        require(told->ended, "request %d has no reply", (int)(told - sim.stories));
-        if (told->refused || !told->retries)
-            assert_int_equal(told->reached & ~told->ranks, 0);
-    }
+    check_all();
+    check_finished();
 }
 
-static void check_kept(const story *kept) {
-    for (int rank = 0; kept && rank < RIG_WORKERS; rank++)
-        if (kept->ranks & 1U << rank)
-            assert_int_equal(sim.lives[rank][kept - sim.stories], rig.workers[rank].life);
-}
-
-static void run_once(void) {
+static void begin_run(bool floods) {
+    memset(&run, 0, sizeof run);
+    memset(&world, 0, sizeof world);
+    world.load = (int)MC_SAMPLE_OF(dice, 20, 50, 50, 150);
+    world.keeps = mc_sample_chance(dice, 50);
+    world.sickens = mc_sample_chance(dice, 60);
+    world.deafens = floods || mc_sample_chance(dice, 25);
+    world.floods = floods;
     rig_configure("a=2,b=3", MC_LAUNCH_PROCESS);
     rig.mesh.init = json("[{'actor':'a','op':'put'}]");
     rig.config.limits.queue_bytes = QUEUE_BYTES;
+    rig.config.limits.client_bytes = MC_SAMPLE_OF(dice, QUEUE_BYTES / 4, QUEUE_BYTES);
+    rig.config.limits.grace_ms = GRACE_MS;
     rig.credits = (int)MC_SAMPLE_OF(dice, 1, 2, 16);
-    sim.count = 0;
-    sim.keeps = mc_sample_chance(dice, 50);
     rig.repeats = mc_sample_chance(dice, 80);
-    memset(sim.ranks, 0, sizeof sim.ranks);
-    memset(sim.lives, 0, sizeof sim.lives);
-    memset((void *)sim.kept, 0, sizeof sim.kept);
-    crew_reset(on_call);
+    rig.heartbeats = true;
+    crew_reset(check_call);
     rig_open();
-    for (int i = 0, load = (int)MC_SAMPLE_OF(dice, 20, 50, 150); i < STEPS; i++) {
-        step(load);
+}
+
+static void run_once(bool floods) {
+    begin_run(floods);
+    for (int i = 0; i < STEPS; i++) {
+        step();
         if (i % 100 == 0)
-            assert_in_range(mc_map_get(rig_status("queues"), "bytes").integer, 0,
-                            QUEUE_BYTES + 1000);
+            check_budget();
     }
-    check_endings();
-    for (int name = 1; name <= NAMES; name++)
-        check_kept(sim.kept[name]);
-    if (sim.keeps) /* which it holds to the end */
+    wind_down();
+    for (int client = 0; client < RIG_CLIENTS; client++)
+        rig_read_replies(client);
+    if (world.keeps) /* which it holds to the end */
         mc_core_destroy(&rig.core);
     else
         rig_finish();
+}
+
+static void report(const char *what, long count) {
+    printf("%s: %ld\n", what, count);
+    require(count > 0, "the runs had no %s", what);
 }
 
 static void the_promises_hold(void **state) {
@@ -266,14 +286,25 @@ static void the_promises_hold(void **state) {
     static const mc_status endings[] = {MC_OK,        MC_BAD_ARGUMENT, MC_DENIED,
                                         MC_TIMEOUT,   MC_OVERLOADED,   MC_UNAVAILABLE,
                                         MC_CANCELLED, MC_WORKER_LOST};
-    for (int run = 0; run < RUNS; run++, renew_arena())
-        run_once();
-    for (size_t i = 0; i < MC_COUNT(endings); i++) {
-        printf("%s: %d\n", mc_status_name(endings[i]), sim.endings[endings[i]]);
-        assert_true(sim.endings[endings[i]] > 0);
+    const char *length = getenv("MESHCAST_REQUESTS");
+    long requests = 0, wanted = length ? strtol(length, NULL, 10) : REQUESTS;
+    for (int runs = 0; requests < wanted; runs++, renew_arena()) {
+        run_once(!tally.dropped || runs % 100 == 0);
+        requests += run.count;
     }
-    printf("repeats: %d, replays: %d, retried: %d\n", sim.repeats, sim.replays, sim.retried);
-    assert_true(sim.repeats && sim.replays && sim.retried);
+    report("requests", requests);
+    for (size_t i = 0; i < MC_COUNT(endings); i++)
+        report(mc_status_name(endings[i]), tally.endings[endings[i]]);
+    report("dropped requests", tally.dropped);
+    report("refusals for client_bytes", tally.over_share);
+    report("streamed parts", tally.parts);
+    report("short calls", tally.repeats);
+    report("replays", tally.replays);
+    report("retries", tally.retried);
+    report("stale records", tally.stale);
+    report("frozen workers killed", tally.frozen_kills);
+
+    report("stuck workers killed", tally.stuck_kills);
 }
 
 int main(void) {

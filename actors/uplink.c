@@ -1,6 +1,7 @@
 #include "actors/uplink.h"
 
 #include "actors/actors.h"
+#include "codec/tether.h"
 #include "codec/text.h"
 #include "codec/wire.h"
 #include "meshcast/version.h"
@@ -21,6 +22,7 @@ struct mc_uplink {
     const mc_host *host; /* only its back end's names and its plugins' tables */
     mc_desk *desk;
     zsock_t *socket;
+    mc_tether tether;
     pthread_t thread;
     int64_t incarnation;
     int refusals;
@@ -55,6 +57,7 @@ static void send_hello(mc_uplink *self) {
             MC_MAP_OF(mc_entry("type", mc_str("hello")), mc_entry("v", mc_int(MC_PROTOCOL_VERSION)),
                       mc_entry("mesh", mc_str(self->options->mesh)),
                       mc_entry("rank", mc_int(self->options->rank)),
+                      mc_entry("world_size", mc_int(self->options->world_size)),
                       mc_entry("incarnation", mc_int(self->incarnation)),
                       mc_entry("pid", mc_int(getpid())),
                       mc_entry("device", mc_str(self->host->backend->name)),
@@ -184,11 +187,14 @@ static bool send_letters(mc_uplink *self) {
 
 static void *serve(void *argument) {
     mc_uplink *self = argument;
-    enum { BROKER, DESK, STOP, SOURCES };
-    zmq_pollitem_t sources[SOURCES] = {[BROKER] = {zsock_resolve(self->socket), 0, ZMQ_POLLIN},
-                                       [DESK] = {NULL, self->desk->wake_fd, ZMQ_POLLIN},
-                                       [STOP] = {NULL, self->options->stop_fd, ZMQ_POLLIN}};
+    enum { BROKER, DESK, TETHER, STOP, SOURCES };
+    zmq_pollitem_t sources[SOURCES] = {
+        [BROKER] = {zsock_resolve(self->socket), 0, ZMQ_POLLIN},
+        [DESK] = {NULL, self->desk->wake_fd, ZMQ_POLLIN},
+        [TETHER] = {zsock_resolve(self->tether.monitor), 0, ZMQ_POLLIN},
+        [STOP] = {NULL, self->options->stop_fd, ZMQ_POLLIN}};
     int64_t beat_at_ms = zclock_mono() + MC_HEARTBEAT_MS;
+    mc_error err;
     send_hello(self);
     do {
         int64_t wait_ms = beat_at_ms - zclock_mono();
@@ -201,6 +207,8 @@ static void *serve(void *argument) {
                 eventfd_read(self->desk->wake_fd, &(eventfd_t){0});
             if (sources[BROKER].revents)
                 receive(self);
+            if (sources[TETHER].revents && mc_tether_check(&self->tether, &err))
+                mc_desk_close(self->desk, &err);
             if (sources[STOP].revents)
                 mc_desk_close(self->desk, NULL);
         }
@@ -211,16 +219,12 @@ static void *serve(void *argument) {
 
 /* No high-water marks: credits bound both directions, and a full queue would hold up aborts. */
 static mc_status connect_and_serve(mc_uplink *self, mc_error *err) {
-    const char *endpoint = self->options->endpoint;
     if (!(self->socket = zsock_new(ZMQ_DEALER)))
         return mc_fail(err, MC_FAILED, "cannot make a socket: %s", zmq_strerror(errno));
     zsock_set_sndhwm(self->socket, 0);
     zsock_set_rcvhwm(self->socket, 0);
     zsock_set_linger(self->socket, LINGER_MS);
-    zsock_set_ipv6(self->socket, strchr(endpoint, '[') != NULL);
-    if (zmq_connect(zsock_resolve(self->socket), endpoint) != 0)
-        return mc_fail(err, MC_BAD_ARGUMENT, "cannot connect to '%s': %s", endpoint,
-                       zmq_strerror(errno));
+    MC_TRY(mc_tether_open(&self->tether, self->socket, self->options, err));
     if ((errno = pthread_create(&self->thread, NULL, serve, self)) != 0)
         return mc_fail(err, MC_FAILED, "pthread_create: %m");
     return MC_OK;
@@ -237,6 +241,7 @@ mc_status mc_uplink_start(const mc_worker_options *options, const mc_host *host,
         *out = self;
         return MC_OK;
     }
+    mc_tether_close(&self->tether);
     zsock_destroy(&self->socket);
     free(self);
     return status;
@@ -247,6 +252,7 @@ void mc_uplink_destroy(mc_uplink **uplink) {
         return;
     pthread_join((*uplink)->thread, NULL);
     mc_heading_destroy(&(*uplink)->heading);
+    mc_tether_close(&(*uplink)->tether);
     zsock_destroy(&(*uplink)->socket);
     free(*uplink);
     *uplink = NULL;

@@ -13,11 +13,10 @@ enum { MAX_FILE_BYTES = 1 << 20 };
 
 /* ---- Endpoints and folders ---- */
 
-mc_status mc_config_bind(mc_loader *in, const char *text, const void *unused, const char **out) {
-    (void)unused;
+mc_status mc_config_bind(mc_loader *in, const char *text, const void *remedy, const char **out) {
     if (in->bound_count == MC_MOST_ENDPOINTS)
         return mc_config_fault(in, "there are more than %d endpoints", MC_MOST_ENDPOINTS);
-    MC_TRY(mc_endpoint_to_bind(in->arena, text, in->folder, in->config->insecure, out, in->err));
+    MC_TRY(mc_endpoint_to_bind(in->arena, text, in->folder, remedy, out, in->err));
     for (size_t i = 0; i < in->bound_count; i++)
         if (mc_endpoints_clash(*out, in->bound[i]))
             return mc_config_fault(in, "endpoint '%.160s' is used twice: %s is already bound", text,
@@ -29,7 +28,8 @@ mc_status mc_config_bind(mc_loader *in, const char *text, const void *unused, co
 static mc_status read_endpoints(mc_loader *in, const mc_yaml *listen, const mc_yaml *workers) {
     mc_config *config = in->config;
     const mc_yaml usual = {.value = mc_str(MC_DEFAULT_ENDPOINT)};
-    MC_TRY(mc_config_texts(in, listen ? listen : &usual, "listen", mc_config_bind, NULL,
+    MC_TRY(mc_config_texts(in, listen ? listen : &usual, "listen", mc_config_bind,
+                           mc_config_confine(config, &config->clients, MC_LISTEN_REMEDY),
                            &config->listen, &config->listen_count));
     if (!workers)
         return MC_OK;
@@ -38,7 +38,14 @@ static mc_status read_endpoints(mc_loader *in, const mc_yaml *listen, const mc_y
     if (strstr(text, "inproc://") == text)
         return mc_config_fault(in,
                                "workers_listen is for other processes, which cannot reach inproc");
-    return mc_config_bind(in, text, NULL, &config->workers_listen);
+    const char *remedy =
+        mc_config_confine(config, &config->workers, "give `security` a key and a list of workers");
+    MC_TRY(mc_config_bind(in, text, remedy, &config->workers_listen));
+    /* A worker sees every request, so it must not be the easier way in. */
+    if (remedy && config->clients.key_count && !mc_endpoint_file(config->workers_listen))
+        return mc_config_fault(in, "clients need a key, but any user of this host could join as a "
+                                   "worker; give `security` a list of workers, or use an ipc path");
+    return MC_OK;
 }
 
 /* HTTP has no CURVE, so only `insecure` opens it beyond loopback. */
@@ -47,7 +54,9 @@ static mc_status read_metrics(mc_loader *in, const mc_yaml *node) {
     MC_TRY(mc_as_text(mc_config_at(in, node), node->key, &text, in->err));
     if (strstr(text, "tcp://") != text)
         return mc_config_fault(in, "metrics takes an endpoint such as tcp://127.0.0.1:9570");
-    return mc_config_bind(in, text, NULL, &in->config->metrics);
+    return mc_config_bind(in, text,
+                          in->config->insecure ? NULL : "put a proxy in front of this plain HTTP",
+                          &in->config->metrics);
 }
 
 static mc_status read_folder(mc_loader *in, const mc_yaml *node, const char *name,
@@ -85,6 +94,7 @@ static mc_status read_root(mc_loader *in, const mc_yaml *root) {
         LISTEN,
         WORKERS,
         INSECURE,
+        SECURITY,
         DATA_DIR,
         READ_DIRS,
         LIMITS,
@@ -94,9 +104,9 @@ static mc_status read_root(mc_loader *in, const mc_yaml *root) {
         PIPELINES,
         KEYS
     };
-    static const char *const keys[] = {"listen",    "workers_listen", "insecure", "data_dir",
-                                       "read_dirs", "limits",         "metrics",  "programs",
-                                       "meshes",    "pipelines"};
+    static const char *const keys[] = {"listen",   "workers_listen", "insecure", "security",
+                                       "data_dir", "read_dirs",      "limits",   "metrics",
+                                       "programs", "meshes",         "pipelines"};
     const mc_yaml *got[KEYS];
     MC_TRY(mc_config_pick(in, root->value.kind == MC_NIL ? NULL : root, "the config", keys, KEYS,
                           got));
@@ -108,6 +118,7 @@ static mc_status read_root(mc_loader *in, const mc_yaml *root) {
     if (got[INSECURE])
         MC_TRY(mc_as_bool(mc_config_at(in, got[INSECURE]), "insecure", &in->config->insecure,
                           in->err));
+    MC_TRY(mc_config_security(in, got[SECURITY]));
     MC_TRY(read_endpoints(in, got[LISTEN], got[WORKERS]));
     if (got[DATA_DIR])
         MC_TRY(read_folder(in, got[DATA_DIR], "data_dir", &in->config->data_dir));

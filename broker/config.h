@@ -2,6 +2,7 @@
 #ifndef MC_BROKER_CONFIG_H
 #define MC_BROKER_CONFIG_H
 
+#include "codec/keys.h"
 #include "codec/select.h"
 
 /* After the first three, the core takes 0 as no limit. */
@@ -15,6 +16,15 @@ typedef struct {
     int64_t workers;         /* in one mesh */
     int64_t read_ahead; /* the messages that libzmq takes from each client before they are read */
 } mc_limits;
+
+/* Who may connect to a socket that the broker binds. */
+typedef struct {
+    const char *name; /* of the socket, for the log */
+    const mc_key_pair *own;
+    mc_curve_key *keys;
+    size_t key_count; /* 0: no CURVE */
+    unsigned ipc_mode;
+} mc_access;
 
 typedef enum { MC_LAUNCH_PROCESS, MC_LAUNCH_THREAD, MC_LAUNCH_EXTERNAL } mc_launch;
 
@@ -40,6 +50,8 @@ typedef struct {
     const char *workers_listen; /* NULL: only a private ipc path */
     const char *metrics;        /* the tcp endpoint of the HTTP server, or NULL */
     bool insecure;
+    mc_key_pair key;
+    mc_access clients, workers;
     const char *data_dir; /* absolute, or NULL: then nothing may be saved */
     mc_value read_dirs;   /* a list of absolute paths, or nil */
     mc_value programs;    /* a map of names to lists of steps, or nil */
@@ -49,6 +61,12 @@ typedef struct {
     struct mc_pipeline_config *pipelines;
     size_t pipeline_count;
 } mc_config;
+
+/* NULL if a socket with this access may listen beyond loopback, and else `remedy`. */
+static inline const char *mc_config_confine(const mc_config *config, const mc_access *access,
+                                            const char *remedy) {
+    return config->insecure || access->key_count ? NULL : remedy;
+}
 
 /* In all meshes together. */
 static inline int32_t mc_config_workers(const mc_config *config) {

@@ -42,14 +42,20 @@ mc_status mc_config_size(mc_loader *in, const mc_yaml *node, int64_t min, int64_
 /* Checks the node's key. */
 mc_status mc_config_check_name(mc_loader *in, const mc_yaml *node, const char *noun);
 
-/* Reads an endpoint to bind, which no other may clash with. */
+/* Reads an endpoint to bind, which no other may clash with. Its context is the `remedy` of
+ * mc_endpoint_to_bind. */
 mc_text_reader mc_config_bind;
+
+/* The absolute path of a key file. */
+mc_status mc_config_key_path(mc_loader *in, const mc_yaml *node, const char *name,
+                             const char **out);
 
 mc_status mc_config_inlet(mc_loader *in, const mc_yaml *node, mc_inlet_config *out);
 mc_status mc_config_outlet(mc_loader *in, const mc_yaml *node, bool for_errors,
                            mc_outlet_config *out);
 
 /* The sections, in the order in which they are read. */
+mc_status mc_config_security(mc_loader *in, const mc_yaml *node);
 mc_status mc_config_limits(mc_loader *in, const mc_yaml *node);
 mc_status mc_config_programs(mc_loader *in, const mc_yaml *node);
 mc_status mc_config_meshes(mc_loader *in, const mc_yaml *node);

@@ -7,8 +7,8 @@
 enum { READ_AHEAD = 16 };
 
 /* Each kind of socket takes these first, then its own. */
-enum { SOCKET, BIND, CONNECT, FORMAT, PORT_KEYS };
-#define PORT_KEY_NAMES "socket", "bind", "connect", "format"
+enum { SOCKET, BIND, CONNECT, FORMAT, CURVE, SERVER_KEY, PORT_KEYS };
+#define PORT_KEY_NAMES "socket", "bind", "connect", "format", "curve", "server_key"
 
 static mc_status read_choice(mc_loader *in, const mc_yaml *node, const char *const *choices,
                              int *out) {
@@ -16,14 +16,47 @@ static mc_status read_choice(mc_loader *in, const mc_yaml *node, const char *con
     return node ? mc_as_choice(mc_config_at(in, node), node->key, choices, out, in->err) : MC_OK;
 }
 
-static mc_status read_endpoint(mc_loader *in, const char *text, const void *port,
+static mc_status read_endpoint(mc_loader *in, const char *text, const void *context,
                                const char **out) {
-    if (((const mc_port_config *)port)->binds)
-        return mc_config_bind(in, text, NULL, out);
+    const mc_port_config *port = context;
+    const char *remedy = in->config->clients.key_count ? "drop `curve: false`" : MC_LISTEN_REMEDY;
+    if (port->binds)
+        return mc_config_bind(in, text, mc_config_confine(in->config, &port->access, remedy), out);
     if (strncmp(text, "ipc://", 6) == 0 || strncmp(text, "inproc://", 9) == 0)
-        return mc_endpoint_to_bind(in->arena, text, in->folder, true, out, in->err);
+        return mc_endpoint_to_bind(in->arena, text, in->folder, NULL, out, in->err);
     *out = text;
     return mc_endpoint_check_connect(text, in->err);
+}
+
+static mc_status refuse_unless(mc_loader *in, const mc_yaml *node, bool applies,
+                               const char *needs) {
+    if (!node || applies)
+        return MC_OK;
+    in->line = node->key_line;
+    return mc_config_fault(in, "%s needs %s", node->key, needs);
+}
+
+/* A socket that binds admits the broker's clients. One that connects shows the broker's own key. */
+static mc_status read_keys(mc_loader *in, const mc_yaml **got, mc_port_config *out) {
+    const mc_config *config = in->config;
+    bool curve = config->clients.key_count;
+    const char *path;
+    MC_TRY(refuse_unless(in, got[CURVE], out->binds, "bind; with connect, give server_key"));
+    MC_TRY(refuse_unless(in, got[SERVER_KEY], !out->binds, "connect"));
+    MC_TRY(refuse_unless(in, got[SERVER_KEY], *config->key.secret_key.text, "a key in `security`"));
+    if (got[CURVE])
+        MC_TRY(mc_as_bool(mc_config_at(in, got[CURVE]), "curve", &curve, in->err));
+    MC_TRY(refuse_unless(in, got[CURVE], !curve || config->clients.key_count,
+                         "a list of clients in `security`"));
+    out->access = config->clients;
+    out->access.name = "a pipeline's socket";
+    if (!curve)
+        out->access.key_count = 0;
+    if (!got[SERVER_KEY])
+        return MC_OK;
+    out->keys.own = config->key;
+    MC_TRY(mc_config_key_path(in, got[SERVER_KEY], "server_key", &path));
+    return mc_key_read_public(path, &out->keys.server, in->err);
 }
 
 static mc_status read_port(mc_loader *in, const mc_yaml *node, const mc_yaml **got,
@@ -38,17 +71,10 @@ static mc_status read_port(mc_loader *in, const mc_yaml *node, const mc_yaml **g
     MC_TRY(read_choice(in, got[SOCKET], sockets, &kind));
     MC_TRY(read_choice(in, got[FORMAT], formats, &format));
     *out = (mc_port_config){kind == 1, got[BIND] != NULL, .format = (mc_format)format};
+    MC_TRY(read_keys(in, got, out));
     const mc_yaml *endpoints = got[out->binds ? BIND : CONNECT];
     return mc_config_texts(in, endpoints, endpoints->key, read_endpoint, out, &out->endpoints,
                            &out->endpoint_count);
-}
-
-static mc_status refuse_unless(mc_loader *in, const mc_yaml *node, bool applies,
-                               const char *needs) {
-    if (!node || applies)
-        return MC_OK;
-    in->line = node->key_line;
-    return mc_config_fault(in, "%s needs %s", node->key, needs);
 }
 
 static mc_status read_shape(mc_loader *in, const mc_yaml *node, mc_inlet_config *out,

@@ -3,6 +3,7 @@
 #include "broker/config_path.h"
 
 #include <arpa/inet.h>
+#include <fnmatch.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -97,13 +98,15 @@ typedef struct {
     char text[MAX_HOST + 40];
 } endpoint_text;
 
-static mc_status tcp_to_bind(const char *text, bool insecure, endpoint_text *out, mc_error *err) {
+static mc_status tcp_to_bind(const char *text, const char *remedy, endpoint_text *out,
+                             mc_error *err) {
     tcp_address address;
     MC_TRY(parse_tcp(text, &address, err));
-    if (address.kind != HOST_LOOPBACK && !insecure)
+    if (address.kind != HOST_LOOPBACK && remedy)
         return mc_fail(err, MC_DENIED,
-                       "this may be reachable beyond loopback, and requests are not "
-                       "authenticated; use 127.0.0.1, or set `insecure: true` in a config");
+                       "this may be reachable beyond loopback, and peers are not authenticated; "
+                       "use 127.0.0.1, %s, or set `insecure: true`",
+                       remedy);
     if (address.kind == HOST_NAME && if_nametoindex(address.host) == 0)
         return mc_fail(err, MC_BAD_ARGUMENT,
                        "this host has no network interface of that name, and ZeroMQ cannot "
@@ -124,14 +127,14 @@ static mc_status ipc_to_bind(mc_arena *arena, const char *path, const char *base
     return check_ipc(path, err);
 }
 
-mc_status mc_endpoint_to_bind(mc_arena *arena, const char *text, const char *base, bool insecure,
-                              const char **out, mc_error *err) {
+mc_status mc_endpoint_to_bind(mc_arena *arena, const char *text, const char *base,
+                              const char *remedy, const char **out, mc_error *err) {
     const char *tcp = after(text, "tcp://"), *ipc = after(text, "ipc://");
     const char *inproc = after(text, "inproc://");
     endpoint_text made;
     mc_status status = MC_OK;
     if (tcp)
-        status = tcp_to_bind(tcp, insecure, &made, err);
+        status = tcp_to_bind(tcp, remedy, &made, err);
     else if (ipc)
         status = ipc_to_bind(arena, ipc, base, &made, err);
     else if (!inproc || !*inproc)
@@ -141,6 +144,15 @@ mc_status mc_endpoint_to_bind(mc_arena *arena, const char *text, const char *bas
     const char *result = inproc ? text : made.text;
     *out = mc_arena_text(arena, result, strlen(result));
     return *out ? MC_OK : mc_fail_memory(err);
+}
+
+const char *mc_endpoint_file(const char *endpoint) {
+    const char *path = after(endpoint, "ipc://");
+    return path && *path != '@' ? path : NULL;
+}
+
+bool mc_endpoint_is_private(const char *endpoint) {
+    return fnmatch("ipc://" MC_PRIVATE_FOLDER "*/" MC_PRIVATE_SOCKET, endpoint, FNM_PATHNAME) == 0;
 }
 
 bool mc_endpoints_clash(const char *a, const char *b) {

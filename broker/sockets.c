@@ -1,35 +1,35 @@
 #include "broker/sockets.h"
 
-#include <sys/un.h>
+#include "broker/endpoint.h"
+#include "codec/peer.h"
 
 enum { LINGER_MS = 5000, BACKLOG = 4096 };
 
-/* NULL unless the endpoint is a file. */
-static const char *ipc_path(const char *endpoint) {
-    return strncmp(endpoint, "ipc://", 6) == 0 && endpoint[6] != '@' ? endpoint + 6 : NULL;
+static mc_status bind_plainly(zsock_t *socket, const char *endpoint, mc_error *err) {
+    zsock_set_ipv6(socket, strchr(endpoint, '[') != NULL);
+    return zmq_bind(zsock_resolve(socket), endpoint) == 0
+               ? MC_OK
+               : mc_fail(err, MC_FAILED, "%s", zmq_strerror(errno));
 }
 
-/* libzmq unlinks whatever is there, be it a live socket or somebody's data. */
-static mc_status check_ipc_path(const char *path, mc_error *err) {
-    struct stat info;
-    if (lstat(path, &info) != 0)
-        return MC_OK;
-    if (!S_ISSOCK(info.st_mode))
-        return mc_fail(err, MC_FAILED, "a file that is not a socket is in the way");
-    struct sockaddr_un address = {AF_UNIX};
-    snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    bool stale = connect(fd, (struct sockaddr *)&address, sizeof address) && errno == ECONNREFUSED;
-    close(fd);
-    return stale ? MC_OK : mc_fail(err, MC_FAILED, "another program is listening there");
+static mc_status bind_file(zsock_t *socket, const char *endpoint, unsigned mode, mc_error *err) {
+    int fd;
+    MC_TRY(mc_ipc_listen(mc_endpoint_file(endpoint), mode, &fd, err));
+    zsock_set_use_fd(socket, fd);
+    mc_status status = bind_plainly(socket, endpoint, err);
+    zsock_set_use_fd(socket, -1);
+    if (status) {
+        close(fd);
+        mc_socket_remove_file(endpoint);
+    }
+    return status;
 }
 
 /* Not zsock_bind, which picks its own port for `*`, racing with other programs. */
-mc_status mc_socket_bind(zsock_t *socket, const char *endpoint, char resolved[256], mc_error *err) {
-    mc_status status = ipc_path(endpoint) ? check_ipc_path(ipc_path(endpoint), err) : MC_OK;
-    zsock_set_ipv6(socket, strchr(endpoint, '[') != NULL);
-    if (status == MC_OK && zmq_bind(zsock_resolve(socket), endpoint) != 0)
-        status = mc_fail(err, MC_FAILED, "%s", zmq_strerror(errno));
+mc_status mc_socket_bind(zsock_t *socket, const char *endpoint, unsigned ipc_mode,
+                         char resolved[256], mc_error *err) {
+    mc_status status = mc_endpoint_file(endpoint) ? bind_file(socket, endpoint, ipc_mode, err)
+                                                  : bind_plainly(socket, endpoint, err);
     if (status)
         mc_error_prefix(err, "cannot listen on %s", endpoint);
     else if (resolved)
@@ -56,28 +56,36 @@ static mc_status open_clients(mc_sockets *sockets, mc_error *err) {
     int64_t frame_limit = config->limits.message_bytes + (1 << 30);
     zmq_setsockopt(zsock_resolve(sockets->clients), ZMQ_MAXMSGSIZE, &frame_limit,
                    sizeof frame_limit);
+    mc_peer_expect_life(zsock_resolve(sockets->clients), false);
+    MC_TRY(mc_gate_new(sockets->clients, &config->clients, &sockets->clients_gate, err));
     for (; sockets->listening < config->listen_count; sockets->listening++)
         MC_TRY(mc_socket_bind(sockets->clients, config->listen[sockets->listening],
+                              config->clients.ipc_mode,
                               sockets->listening ? NULL : sockets->endpoint, err));
     snprintf(sockets->inner_endpoint, sizeof sockets->inner_endpoint, "inproc://meshcast-%p",
              (void *)sockets);
-    return mc_socket_bind(sockets->clients, sockets->inner_endpoint, NULL, err);
+    return mc_socket_bind(sockets->clients, sockets->inner_endpoint, 0, NULL, err);
 }
 
+/* A listener keeps the options that its socket had when it was bound. So the private endpoints,
+ * which come before the gate, need no keys. */
 static mc_status open_workers(mc_sockets *sockets, mc_error *err) {
+    const mc_config *config = sockets->config;
+    const char *folder = sockets->private_folder.path;
     MC_TRY(new_router(&sockets->workers, err));
     zsock_set_rcvhwm(sockets->workers, 0); /* credits bound it */
-    if (sockets->config->workers_listen)
-        MC_TRY(mc_socket_bind(sockets->workers, sockets->config->workers_listen,
-                              sockets->workers_endpoint, err));
-    char dir[] = "/tmp/meshcast-XXXXXX"; /* mode 0700; $TMPDIR may be too long for a socket */
-    if (!mkdtemp(dir))
-        return mc_fail(err, MC_FAILED, "cannot make a folder in /tmp for the workers' socket: %m");
-    memcpy(sockets->private_dir, dir, sizeof dir);
-    snprintf(sockets->process_endpoint, sizeof sockets->process_endpoint, "ipc://%s/workers", dir);
-    snprintf(sockets->thread_endpoint, sizeof sockets->thread_endpoint, "inproc://%s", dir);
-    MC_TRY(mc_socket_bind(sockets->workers, sockets->process_endpoint, NULL, err));
-    return mc_socket_bind(sockets->workers, sockets->thread_endpoint, NULL, err);
+    MC_TRY(mc_ipc_folder_make(&sockets->private_folder, err));
+    snprintf(sockets->process_endpoint, sizeof sockets->process_endpoint,
+             "ipc://%s/" MC_PRIVATE_SOCKET, folder);
+    snprintf(sockets->thread_endpoint, sizeof sockets->thread_endpoint, "inproc://%s", folder);
+    MC_TRY(mc_socket_bind(sockets->workers, sockets->process_endpoint, 0600, NULL, err));
+    MC_TRY(mc_socket_bind(sockets->workers, sockets->thread_endpoint, 0, NULL, err));
+    if (!config->workers_listen)
+        return MC_OK;
+    mc_peer_expect_life(zsock_resolve(sockets->workers), true);
+    MC_TRY(mc_gate_new(sockets->workers, &config->workers, &sockets->workers_gate, err));
+    return mc_socket_bind(sockets->workers, config->workers_listen, config->workers.ipc_mode,
+                          sockets->workers_endpoint, err);
 }
 
 mc_status mc_sockets_open(mc_sockets *sockets, const mc_config *config, mc_error *err) {
@@ -87,8 +95,9 @@ mc_status mc_sockets_open(mc_sockets *sockets, const mc_config *config, mc_error
 }
 
 void mc_socket_remove_file(const char *endpoint) {
-    if (ipc_path(endpoint))
-        unlink(ipc_path(endpoint));
+    const char *path = mc_endpoint_file(endpoint);
+    if (path)
+        unlink(path);
 }
 
 void mc_sockets_close(mc_sockets *sockets) {
@@ -96,8 +105,9 @@ void mc_sockets_close(mc_sockets *sockets) {
         mc_socket_remove_file(sockets->config->listen[i]);
     mc_socket_remove_file(sockets->workers_endpoint);
     mc_socket_remove_file(sockets->process_endpoint);
-    if (*sockets->private_dir)
-        rmdir(sockets->private_dir);
+    mc_ipc_folder_remove(&sockets->private_folder);
+    mc_gate_destroy(&sockets->clients_gate);
+    mc_gate_destroy(&sockets->workers_gate);
     zsock_destroy(&sockets->clients);
     zsock_destroy(&sockets->workers);
 }

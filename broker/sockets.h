@@ -2,16 +2,17 @@
 #ifndef MC_BROKER_SOCKETS_H
 #define MC_BROKER_SOCKETS_H
 
-#include "broker/config.h"
-
-#include <czmq.h>
+#include "broker/gate.h"
+#include "broker/ipc.h"
 
 typedef struct {
     const mc_config *config;
     zsock_t *clients, *workers;
+    mc_gate *clients_gate, *workers_gate;
     size_t listening;                          /* how many of config->listen are bound */
     char endpoint[256], workers_endpoint[256]; /* resolved; the second may be empty */
-    char private_dir[32], process_endpoint[64], thread_endpoint[64];
+    mc_ipc_folder private_folder;
+    char process_endpoint[64], thread_endpoint[64];
     char inner_endpoint[64]; /* for clients inside this process */
 } mc_sockets;
 
@@ -22,7 +23,8 @@ mc_status mc_sockets_open(mc_sockets *sockets, const mc_config *config, mc_error
 void mc_sockets_close(mc_sockets *sockets);
 
 /* Binds any socket, never taking over an ipc path that is in use. `resolved` may be NULL. */
-mc_status mc_socket_bind(zsock_t *socket, const char *endpoint, char resolved[256], mc_error *err);
+mc_status mc_socket_bind(zsock_t *socket, const char *endpoint, unsigned ipc_mode,
+                         char resolved[256], mc_error *err);
 
 /* Removes what binding the endpoint left in the file system. */
 void mc_socket_remove_file(const char *endpoint);

@@ -54,6 +54,7 @@ static const struct option options[] = {{"select", 1, NULL, SELECT},
                                         {"frames", 0, NULL, FRAMES},
                                         {"split", 1, NULL, SPLIT},
                                         {"connect", 1, NULL, 'c'},
+                                        MC_KEY_OPTIONS,
                                         {"local", 1, NULL, 'l'},
                                         {"json", 0, NULL, 'j'},
                                         {"output", 1, NULL, 'o'},
@@ -154,7 +155,7 @@ static mc_status read_key(mc_arena *arena, int key, mc_value *out, mc_error *err
 
 static mc_status read_options(mc_arena *arena, int argc, char **argv, mc_value *values,
                               mc_call_options *out, mc_error *err) {
-    for (int option; (option = mc_cli_option(argc, argv, options, help)) != -1;) {
+    for (int option; (option = mc_client_option(argc, argv, options, help)) != -1;) {
         if (option == 'c') {
             out->endpoint = optarg;
         } else if (option == 'l') {

@@ -9,11 +9,18 @@ static const char help[] =
     "binding or starting anything, and prints its endpoints and meshes. A fault gives\n"
     "FILE:LINE:, the cause, and exit status 2.\n";
 
+static void print_access(const char *name, const mc_access *access) {
+    if (access->key_count)
+        mc_show_line("%s need CURVE: %zu listed", name, access->key_count);
+}
+
 static void print_config(const mc_config *config) {
     for (size_t i = 0; i < config->listen_count; i++)
         mc_show_line("listen %s", config->listen[i]);
     if (config->workers_listen)
         mc_show_line("workers_listen %s", config->workers_listen);
+    print_access("clients", &config->clients);
+    print_access("workers", &config->workers);
     if (config->data_dir)
         mc_show_line("data_dir %s", config->data_dir);
     for (size_t i = 0; i < config->mesh_count; i++) {

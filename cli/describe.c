@@ -129,12 +129,16 @@ static mc_status describe(mc_arena *arena, const query *asked, mc_error *err) {
 }
 
 int mc_describe_main(int argc, char **argv) {
-    static const struct option options[] = {{"connect", 1, NULL, 'c'}, {"builtin", 0, NULL, 'b'},
-                                            {"json", 0, NULL, 'j'},    {"markdown", 0, NULL, 'm'},
-                                            {"help", 0, NULL, 'h'},    {0}};
+    static const struct option options[] = {{"connect", 1, NULL, 'c'},
+                                            {"builtin", 0, NULL, 'b'},
+                                            {"json", 0, NULL, 'j'},
+                                            {"markdown", 0, NULL, 'm'},
+                                            MC_KEY_OPTIONS,
+                                            {"help", 0, NULL, 'h'},
+                                            {0}};
     query asked = {0};
     bool builtin = false;
-    for (int option; (option = mc_cli_option(argc, argv, options, help)) != -1;) {
+    for (int option; (option = mc_client_option(argc, argv, options, help)) != -1;) {
         builtin |= option == 'b';
         asked.json |= option == 'j';
         asked.markdown |= option == 'm';

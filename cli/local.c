@@ -27,6 +27,8 @@ static int32_t usual_workers(void) {
 }
 
 mc_status mc_local_default(int32_t workers, mc_config **out, mc_error *err) {
+    unsetenv(MC_KEY_VARIABLE);
+    unsetenv(MC_BROKER_KEY_VARIABLE);
     char text[64];
     int size = snprintf(text, sizeof text, "meshes: {main: {shape: gpu=%d}}",
                         workers ? workers : usual_workers());
@@ -35,8 +37,9 @@ mc_status mc_local_default(int32_t workers, mc_config **out, mc_error *err) {
 
 mc_status mc_local_listen(mc_config *config, const char *endpoint, mc_error *err) {
     config->listen_count = 1;
-    return mc_endpoint_to_bind(config->arena, endpoint, NULL, config->insecure, config->listen,
-                               err);
+    return mc_endpoint_to_bind(config->arena, endpoint, NULL,
+                               mc_config_confine(config, &config->clients, MC_LISTEN_REMEDY),
+                               config->listen, err);
 }
 
 mc_status mc_local_start(const mc_config *config, mc_broker **out, mc_error *err) {

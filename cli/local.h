@@ -8,7 +8,8 @@
  * this host's. It may fork, so call it before any thread starts; the same holds for the next. */
 mc_status mc_local_load(const char *path, mc_config **out, mc_error *err);
 
-/* One mesh, `main`, of shape gpu=N. With 0 workers: one for each GPU, else up to 4 on the CPU. */
+/* One mesh, `main`, of shape gpu=N. With 0 workers: one for each GPU, else up to 4 on the CPU.
+ * It has no keys, so this process's own connections stop using the environment's. */
 mc_status mc_local_default(int32_t workers, mc_config **out, mc_error *err);
 
 /* Replaces the config's `listen`. */

@@ -4,7 +4,7 @@ add_library(mc_codec STATIC
 target_link_libraries(mc_codec PUBLIC PkgConfig::MSGPACK m)
 
 # Apart, so that the broker core and the CUDA module do not link libzmq.
-add_library(mc_wire STATIC wire.c)
+add_library(mc_wire STATIC keys.c peer.c tether.c wire.c)
 target_link_libraries(mc_wire PUBLIC mc_codec PkgConfig::ZMQ)
 
 add_library(mc_json STATIC json.c)

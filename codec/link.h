@@ -2,6 +2,7 @@
 #ifndef MC_CODEC_LINK_H
 #define MC_CODEC_LINK_H
 
+#include "codec/keys.h"
 #include "codec/message.h"
 
 /* A worker that offers heartbeats sends one this often. */
@@ -25,6 +26,8 @@ typedef struct {
     int stop_fd;        /* the worker ends once this is readable; -1 for none */
     const char *const *plugins;
     size_t plugin_count;
+    mc_keys keys;
+    int32_t world_size; /* how many workers its launcher started for the mesh; 0 if unknown */
 } mc_worker_options;
 
 #endif

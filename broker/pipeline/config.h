@@ -13,6 +13,8 @@ typedef struct {
     const char **endpoints;
     size_t endpoint_count;
     mc_format format;
+    mc_access access; /* if it binds */
+    mc_keys keys;     /* if it connects */
 } mc_port_config;
 
 typedef struct {

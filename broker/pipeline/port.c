@@ -1,6 +1,7 @@
 #include "broker/pipeline/port.h"
 
 #include "broker/sockets.h"
+#include "codec/peer.h"
 
 mc_status mc_port_open(mc_port *port, const mc_port_config *config, int type, mc_error *err) {
     *port = (mc_port){config, zsock_new(type)};
@@ -10,15 +11,19 @@ mc_status mc_port_open(mc_port *port, const mc_port_config *config, int type, mc
 
 mc_status mc_port_attach(mc_port *port, mc_error *err) {
     snprintf(port->endpoint, sizeof port->endpoint, "%s", port->config->endpoints[0]);
+    mc_peer_expect_life(zsock_resolve(port->socket), false);
+    if (port->config->binds)
+        MC_TRY(mc_gate_new(port->socket, &port->config->access, &port->gate, err));
     for (; port->attached < port->config->endpoint_count; port->attached++) {
         const char *endpoint = port->config->endpoints[port->attached];
         if (port->config->binds) {
-            MC_TRY(mc_socket_bind(port->socket, endpoint, port->attached ? NULL : port->endpoint,
-                                  err));
+            MC_TRY(mc_socket_bind(port->socket, endpoint, port->config->access.ipc_mode,
+                                  port->attached ? NULL : port->endpoint, err));
             continue;
         }
         zsock_set_ipv6(port->socket, strchr(endpoint, '[') != NULL);
-        if (zmq_connect(zsock_resolve(port->socket), endpoint) != 0)
+        if (!mc_keys_apply(&port->config->keys, zsock_resolve(port->socket)) ||
+            zmq_connect(zsock_resolve(port->socket), endpoint) != 0)
             return mc_fail(err, MC_FAILED, "cannot connect to %s: %s", endpoint,
                            zmq_strerror(errno));
     }
@@ -28,5 +33,6 @@ mc_status mc_port_attach(mc_port *port, mc_error *err) {
 void mc_port_close(mc_port *port) {
     for (size_t i = 0; i < port->attached && port->config->binds; i++)
         mc_socket_remove_file(port->config->endpoints[i]);
+    mc_gate_destroy(&port->gate);
     zsock_destroy(&port->socket);
 }

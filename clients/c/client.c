@@ -23,16 +23,22 @@ struct mc_client {
     char endpoint[];
 };
 
-mc_status mc_client_connect(const char *endpoint, mc_client **out, mc_error *err) {
+mc_status mc_client_connect_with_keys(const char *endpoint, const char *key_path,
+                                      const char *broker_key_path, mc_client **out, mc_error *err) {
     endpoint = endpoint ? endpoint : mc_connection_default();
     mc_client *client = *out = calloc(1, sizeof *client + strlen(endpoint) + 1);
     if (!client)
         return mc_fail_memory(err);
     memcpy(client->endpoint, endpoint, strlen(endpoint) + 1);
-    mc_status status = mc_connection_open(&client->connection, client->endpoint, -1, err);
+    mc_status status = mc_connection_open_with(&client->connection, client->endpoint, key_path,
+                                               broker_key_path, -1, err);
     if (status)
         mc_client_destroy(out);
     return status;
+}
+
+mc_status mc_client_connect(const char *endpoint, mc_client **out, mc_error *err) {
+    return mc_client_connect_with_keys(endpoint, NULL, NULL, out, err);
 }
 
 void mc_reply_destroy(mc_reply **reply) {

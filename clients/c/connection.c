@@ -1,5 +1,6 @@
 #include "clients/c/connection.h"
 
+#include "codec/peer.h"
 #include "codec/select.h"
 #include "codec/wire.h"
 
@@ -7,6 +8,7 @@
 
 enum {
     CONNECT_MS = 2000,
+    HANG_UPS = 3,
     /* libzmq can report a disconnection before it hands over the last reply. The wait for that is
      * shorter than the one before reconnecting, so no request reaches a second broker. */
     LAST_REPLY_MS = 200,
@@ -14,8 +16,6 @@ enum {
     /* A heartbeat waits behind a large frame, so this is generous. */
     SILENCE_MS = 30000
 };
-
-#define MONITOR "inproc://monitor"
 
 const char *mc_connection_default(void) {
     const char *variable = getenv("MESHCAST_CONNECT");
@@ -49,14 +49,6 @@ static wake wait_until(mc_connection *self, int64_t until_ms) {
                               : GOT_NOTHING;
 }
 
-/* 0 if there is none. */
-static uint16_t take_event(mc_connection *self) {
-    uint16_t event = 0;
-    if (TEMP_FAILURE_RETRY(zmq_recv(self->monitor, &event, sizeof event, ZMQ_DONTWAIT)) >= 0)
-        TEMP_FAILURE_RETRY(zmq_recv(self->monitor, NULL, 0, 0)); /* the address */
-    return event;
-}
-
 /* inproc has no monitor events. With no high-water mark, only a socket without a peer is mute. */
 static bool is_lost(mc_connection *self) {
     int events = ZMQ_POLLOUT;
@@ -64,7 +56,7 @@ static bool is_lost(mc_connection *self) {
         TEMP_FAILURE_RETRY(
             zmq_getsockopt(self->socket, ZMQ_EVENTS, &events, &(size_t){sizeof events}));
     self->lost |= !(events & ZMQ_POLLOUT);
-    for (uint16_t event; self->monitor && (event = take_event(self));)
+    for (uint16_t event; self->monitor && (event = mc_peer_next_event(self->monitor).kind);)
         self->lost |= event == ZMQ_EVENT_DISCONNECTED;
     return self->lost;
 }
@@ -83,17 +75,16 @@ static bool connect_inproc(mc_connection *self) {
     return set_queues(self->socket) && zmq_connect(self->socket, self->endpoint) == 0;
 }
 
-static bool connect_beyond(mc_connection *self) {
+static bool connect_beyond(mc_connection *self, const mc_keys *keys) {
     self->context = zmq_ctx_new();
     void *socket = self->socket = zmq_socket(self->context, ZMQ_DEALER);
     self->monitor = zmq_socket(self->context, ZMQ_PAIR);
     return set_queues(socket) && set_queues(self->monitor) &&
            set(socket, ZMQ_IPV6, strchr(self->endpoint, '[') != NULL) &&
            set(socket, ZMQ_RECONNECT_IVL, RECONNECT_MS) && set(socket, ZMQ_HEARTBEAT_IVL, 1000) &&
-           set(socket, ZMQ_HEARTBEAT_TIMEOUT, SILENCE_MS) &&
-           zmq_socket_monitor(socket, MONITOR,
-                              ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED) == 0 &&
-           zmq_connect(self->monitor, MONITOR) == 0 && zmq_connect(socket, self->endpoint) == 0;
+           set(socket, ZMQ_HEARTBEAT_TIMEOUT, SILENCE_MS) && mc_keys_apply(keys, socket) &&
+           mc_peer_watch(socket, MC_PEER_EVENTS, self->monitor) &&
+           zmq_connect(socket, self->endpoint) == 0;
 }
 
 /* Connecting to an inproc name that nobody has bound succeeds, so only a reply shows a broker. */
@@ -103,33 +94,56 @@ static mc_status greet(mc_connection *self, mc_error *err) {
         err);
 }
 
-mc_status mc_connection_open(mc_connection *self, const char *endpoint, int interrupt_fd,
-                             mc_error *err) {
+/* A broker that hangs up may not have said why yet, or may be stopping: it gets another try. */
+static mc_status await_broker(mc_connection *self, const mc_keys *keys, mc_error *err) {
+    int64_t until_ms = zclock_mono() + CONNECT_MS;
+    mc_peer_event failure = {0};
+    int hang_ups = 0;
+    for (wake got; hang_ups < HANG_UPS && (got = wait_until(self, until_ms)) != GOT_NOTHING;) {
+        if (got == GOT_INTERRUPT)
+            return mc_fail(err, MC_CANCELLED, "interrupted");
+        mc_msg greeting = {0};
+        if (self->inproc && mc_wire_receive(self->socket, &greeting)) {
+            mc_msg_clear(&greeting);
+            return MC_OK;
+        }
+        mc_peer_event event = self->monitor ? mc_peer_next_event(self->monitor) : failure;
+        if (event.kind == ZMQ_EVENT_HANDSHAKE_SUCCEEDED)
+            return MC_OK;
+        if (event.kind == ZMQ_EVENT_DISCONNECTED)
+            continue;
+        failure = event;
+        hang_ups = event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL ? hang_ups + 1 : HANG_UPS;
+    }
+    if (hang_ups)
+        return mc_peer_explain(failure, self->endpoint, keys, err);
+    return mc_fail(err, MC_UNAVAILABLE, "no broker answers at %s%s", self->endpoint,
+                   self->inproc ? "" : "; start one with `meshcast up`");
+}
+
+mc_status mc_connection_open_with(mc_connection *self, const char *endpoint, const char *key_path,
+                                  const char *broker_key_path, int interrupt_fd, mc_error *err) {
     bool inproc = strstr(endpoint, "inproc://") == endpoint;
+    mc_keys keys = {0};
     *self = (mc_connection){.endpoint = endpoint, .interrupt_fd = interrupt_fd};
-    if (!inproc)
+    if (!inproc) {
         MC_TRY(mc_endpoint_check_connect(endpoint, err));
+        MC_TRY(mc_keys_read(key_path, broker_key_path, &keys, err));
+    }
     sigset_t mask = defer_signals();
-    bool connecting = (inproc ? connect_inproc : connect_beyond)(self);
+    bool connecting = inproc ? connect_inproc(self) : connect_beyond(self, &keys);
     pthread_sigmask(SIG_SETMASK, &mask, NULL);
     if (!connecting)
         return mc_fail(err, MC_UNAVAILABLE, "cannot connect to %s: %s", endpoint,
                        zmq_strerror(errno));
     if (inproc)
         MC_TRY(greet(self, err));
-    wake got = wait_until(self, zclock_mono() + CONNECT_MS);
-    if (got == GOT_INTERRUPT)
-        return mc_fail(err, MC_CANCELLED, "interrupted");
-    if (got == GOT_NOTHING)
-        return mc_fail(err, MC_UNAVAILABLE, "no broker answers at %s%s", endpoint,
-                       inproc ? "" : "; start one with `meshcast up`");
-    mc_msg greeting = {0};
-    if (inproc && mc_wire_receive(self->socket, &greeting))
-        mc_msg_clear(&greeting);
-    else if (got != GOT_EVENT || take_event(self) != ZMQ_EVENT_HANDSHAKE_SUCCEEDED)
-        return mc_fail(err, MC_UNAVAILABLE, "what listens at %s is not a meshcast broker",
-                       endpoint);
-    return MC_OK;
+    return await_broker(self, &keys, err);
+}
+
+mc_status mc_connection_open(mc_connection *self, const char *endpoint, int interrupt_fd,
+                             mc_error *err) {
+    return mc_connection_open_with(self, endpoint, NULL, NULL, interrupt_fd, err);
 }
 
 void mc_connection_close(mc_connection *self) {

@@ -4,6 +4,7 @@
 #define MC_CLIENTS_C_CONNECTION_H
 
 #include "broker/endpoint.h"
+#include "codec/keys.h"
 #include "codec/message.h"
 #include "meshcast/slice.h"
 
@@ -20,9 +21,14 @@ typedef struct {
 const char *mc_connection_default(void);
 
 /* Waits up to two seconds for the broker. Waits end with MC_CANCELLED once `interrupt_fd` (or -1)
- * is readable. It borrows the endpoint. The caller closes it after a failure too. */
+ * is readable. It borrows the endpoint. The caller closes it after a failure too. It takes its
+ * keys from the environment. */
 mc_status mc_connection_open(mc_connection *self, const char *endpoint, int interrupt_fd,
                              mc_error *err);
+
+/* The same with the files of mc_keys_read. An inproc endpoint ignores them. */
+mc_status mc_connection_open_with(mc_connection *self, const char *endpoint, const char *key_path,
+                                  const char *broker_key_path, int interrupt_fd, mc_error *err);
 void mc_connection_close(mc_connection *self);
 
 /* Never blocks. */

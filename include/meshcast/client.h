@@ -28,6 +28,12 @@ typedef struct {
  * inproc:// endpoint reaches a broker that this process embeds. */
 mc_status mc_client_connect(const char *endpoint, mc_client **out, mc_error *err);
 
+/* The same under CURVE, with the client's NAME.key_secret and the broker's NAME.key. NULL means
+ * $MESHCAST_KEY and $MESHCAST_BROKER_KEY, as mc_client_connect does, and "" means no key. An
+ * inproc:// endpoint ignores them. Being turned away is MC_DENIED. */
+mc_status mc_client_connect_with_keys(const char *endpoint, const char *key_path,
+                                      const char *broker_key_path, mc_client **out, mc_error *err);
+
 /* Drops the replies that were not received. */
 void mc_client_destroy(mc_client **client);
 

@@ -1,0 +1,11 @@
+# The README's commands from a clone, with only git and make installed. It leaves the packages in /out.
+# Debian: bookworm
+rm -f /out/*
+for target in $CLONE_TARGETS; do
+    rm -rf ~/meshcast && cd && clone
+    make "$target"
+done
+grep '^CUDAToolkit_NVCC_EXECUTABLE:.*NOTFOUND' build/CMakeCache.txt
+make deb wheel
+test -z "$(git status --porcelain)"
+cp build/*.deb build/*.whl /out

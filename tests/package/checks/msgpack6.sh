@@ -1,0 +1,6 @@
+# msgpack-c 6, with a newer gcc and CMake.
+# Debian: trixie
+clone
+build_and_test build gcc g++
+pkg-config --modversion msgpack-c | grep '^6\.'
+ldd build/meshcast | grep libmsgpack-c.so

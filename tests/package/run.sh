@@ -35,6 +35,7 @@ run_in_root() {
     unshare --mount --pid --fork --kill-child bash -ec '
         mount -t proc proc "$0/proc"
         mount -t tmpfs tmpfs "$0/dev/shm"
+        mount -t devpts -o newinstance devpts "$0/dev/pts"
         mount --bind "$0/../debs" "$0/var/cache/apt/archives"
         mount --bind "$0/../out" "$0/out"
         chroot "$0" "$@"

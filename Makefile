@@ -6,12 +6,14 @@ PYTHON := .venv/bin/python
 TORCH_PYTHON := .venv-torch/bin/python
 
 BUILD_PACKAGES := build-essential cmake pkg-config libzmq3-dev libczmq-dev libmsgpack-dev \
-	libyaml-dev libjansson-dev uthash-dev libopenblas-dev libgoogle-perftools-dev
-TEST_PACKAGES := libcmocka-dev
+	libyaml-dev libjansson-dev uthash-dev libopenblas-dev libgoogle-perftools-dev \
+	libmicrohttpd-dev
+TEST_PACKAGES := libcmocka-dev libnats-dev
 JAVA_PACKAGES := default-jdk-headless libjeromq-java libmsgpack-java
 LINT_PACKAGES := clang-format clang-tidy
 
-.PHONY: all demo build-tests test test-torch test-gnuradio bench gpu-bundle lint format clean
+.PHONY: all demo deb wheel build-tests test test-torch test-gnuradio test-package bench \
+	gpu-bundle lint format clean
 
 all:
 	@cmake/install-packages.sh $(BUILD_PACKAGES)
@@ -20,6 +22,13 @@ all:
 
 demo: all .venv/ready
 	examples/with-mesh.sh $(BUILD)/meshcast config/cpu4.yaml $(PYTHON) examples/client.py
+
+deb: all
+	@cmake/install-packages.sh file
+	cd $(BUILD) && cpack
+
+wheel: .venv/ready
+	$(PYTHON) -m pip wheel -q --no-deps -w $(BUILD) ./clients/python
 
 build-tests:
 	@cmake/install-packages.sh $(BUILD_PACKAGES) $(TEST_PACKAGES)
@@ -39,10 +48,17 @@ test-gnuradio: build-tests .venv/ready
 	@cmake/install-packages.sh gnuradio
 	MESHCAST=$(BUILD)/meshcast $(PYTHON) -m pytest -q tests/gnuradio
 
-bench: build-tests
-	$(BUILD)/bench_kernels
-	$(BUILD)/bench_broker $(BUILD)/meshcast
-	$(BUILD)/bench_pipeline $(BUILD)/meshcast
+# Needs root. Builds and installs the last commit in fresh Debian roots.
+test-package:
+	@cmake/install-packages.sh debootstrap
+	tests/package/run.sh $(BUILD)/roots
+
+bench: build-tests .venv-torch/ready
+	@cmake/install-packages.sh nats-server
+	rm -f $(BUILD)/bench.csv
+	$(BUILD)/bench_broker --csv $(BUILD)/bench.csv
+	$(BUILD)/bench_kernels --csv $(BUILD)/bench.csv --torch $(TORCH_PYTHON)
+	$(TORCH_PYTHON) tests/bench/plot.py $(BUILD)/bench.csv >$(BUILD)/performance.svg
 
 gpu-bundle: build-tests .venv/ready
 	PATH="$(CURDIR)/.venv/bin:$$PATH" tests/gpu/bundle.sh $(BUILD) $(BUILD)/gpu-bundle

@@ -1,7 +1,6 @@
 #include "actors/desk.h"
 
 #include "codec/link.h"
-#include "codec/scan.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -56,9 +55,8 @@ static mc_status unlock_with_state(mc_desk *desk, mc_error *err) {
 
 /* The broker gives up a worker whose record it cannot read. */
 static mc_status encode_readable(mc_value record, mc_msg *msg, mc_error *err) {
-    MC_TRY(mc_encode(record, MC_FRAMES_LARGE, msg, err));
-    const mc_bytes *frame = mc_msg_frames(msg);
-    if (mc_scan(frame->data, frame->size, MC_MAX_RECORD_VALUES, &(mc_extent){0}, err) == MC_OK)
+    static const mc_encoding how = {MC_FRAMES_LARGE, .is_record = true};
+    if (mc_encode_values(&record, 1, &how, msg, err) == MC_OK)
         return MC_OK;
     mc_error_prefix(err, "the work ran, but its result cannot be sent");
     return err->code;

@@ -1,7 +1,7 @@
 include(config.cmake)
 
 add_library(mc_core STATIC
-  core/admit.c core/broker_actor.c core/calls.c core/clients.c core/core.c core/deadlines.c
+  core/actions.c core/forms.c core/admit.c core/broker_actor.c core/calls.c core/clients.c core/core.c core/deadlines.c
   core/exchange.c core/kept.c core/link.c core/meter.c core/origin.c core/reply.c core/spec.c
   core/supervise.c core/target.c core/tasks.c)
 target_link_libraries(mc_core PUBLIC mc_codec)

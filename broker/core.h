@@ -30,7 +30,7 @@ typedef struct {
 } mc_action;
 
 /* The `broker` actor's answers to a client whose routing id starts so stay out of the counters. */
-#define MC_MONITOR_ID "meshcast-monitor"
+#define MC_MONITOR_ID "meshcast-metrics"
 
 #define MC_NEVER INT64_MAX
 
@@ -68,7 +68,8 @@ void mc_core_worker_unreachable(mc_core *core, mc_bytes address, int64_t now_ms)
 /* `cause` continues a sentence about the worker: "was killed by signal 9". */
 void mc_core_worker_exited(mc_core *core, int32_t index, const char *cause, int64_t now_ms);
 
-/* Does what is due, and gives the time by which to call again. Any event may bring that forward. */
+/* Does what is due, and gives the time by which to call again. Any event may bring that forward.
+ * Large copies are made here, a slice in each call. */
 int64_t mc_core_tick(mc_core *core, int64_t now_ms);
 
 /* The caller owns the action's references. */
@@ -85,7 +86,7 @@ void mc_core_drain(mc_core *core);
 /* Ends every pending request with `cancelled`. */
 void mc_core_cancel_all(mc_core *core, int64_t now_ms);
 
-/* How many admitted requests have not ended. */
+/* How many admitted requests have not ended, and one more while any message is held back. */
 size_t mc_core_pending(const mc_core *core);
 
 #endif

@@ -19,6 +19,8 @@ static const struct {
     {"check", mc_check_main, "check a config without starting anything"},
     {"worker", mc_worker_main, "join a broker as one of its workers"},
     {"selftest", mc_selftest_main, "check every tensor op on a device against the reference"},
+    {"quantize", mc_quantize_main, "convert a Hugging Face model into an FP8 checkpoint"},
+    {"bench", mc_bench_main, "measure a mesh's latency, rates and kernels"},
 };
 
 static const char *command_name = "";

@@ -16,30 +16,53 @@ struct mc_arena {
     uint8_t *next;
     size_t left, size;
     link *blocks, *held;
+    mc_copier *copier;
     bool failed;
     uint64_t first[FIRST_BLOCK / 8];
 };
 
-mc_arena *mc_arena_new(void) {
-    mc_arena *arena = malloc(sizeof *arena);
-    if (!arena)
-        return NULL;
+static void start(mc_arena *arena, mc_copier *copier) {
     memset(arena, 0, offsetof(mc_arena, first));
     arena->next = (uint8_t *)arena->first;
     arena->left = FIRST_BLOCK;
     arena->size = sizeof *arena;
+    arena->copier = copier;
+}
+
+mc_arena *mc_arena_new(void) {
+    mc_arena *arena = malloc(sizeof *arena);
+    if (arena)
+        start(arena, NULL);
     return arena;
+}
+
+static inline void release(mc_arena *arena) {
+    for (link *held = arena->held; held; held = held->next)
+        mc_buffer_unref(held->buffer);
+    for (link *block = arena->blocks, *next; block; block = next) {
+        next = block->next;
+        free(block);
+    }
+}
+
+void mc_arena_reset(mc_arena *arena) {
+    release(arena);
+    start(arena, arena->copier);
+}
+
+void mc_arena_set_copier(mc_arena *arena, mc_copier *copier) {
+
+    arena->copier = copier;
+}
+
+mc_copier *mc_arena_copier(const mc_arena *arena) {
+    return arena->copier;
 }
 
 void mc_arena_destroy(mc_arena **arena) {
     if (!*arena)
         return;
-    for (link *held = (*arena)->held; held; held = held->next)
-        mc_buffer_unref(held->buffer);
-    for (link *block = (*arena)->blocks, *next; block; block = next) {
-        next = block->next;
-        free(block);
-    }
+    release(*arena);
     free(*arena);
     *arena = NULL;
 }

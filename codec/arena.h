@@ -6,6 +6,7 @@
 #define MC_CODEC_ARENA_H
 
 #include "codec/buffer.h"
+#include "codec/copier.h"
 #include "meshcast/error.h"
 
 #ifdef __cplusplus
@@ -17,6 +18,13 @@ typedef struct mc_arena mc_arena;
 /* NULL when there is no memory. */
 mc_arena *mc_arena_new(void);
 void mc_arena_destroy(mc_arena **arena);
+
+/* Empties it for another use. */
+void mc_arena_reset(mc_arena *arena);
+
+/* What may put off the copies that cut and join its tensors; NULL at first. */
+void mc_arena_set_copier(mc_arena *arena, mc_copier *copier);
+mc_copier *mc_arena_copier(const mc_arena *arena);
 
 /* Zeroed and 8-aligned, or NULL. */
 void *mc_arena_alloc(mc_arena *arena, size_t count, size_t size);

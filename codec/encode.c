@@ -73,7 +73,7 @@ typedef struct {
     uint8_t *at;
     mc_msg *msg;
     uint32_t first; /* where in `msg` frame 0 is */
-    size_t frame_from;
+    const mc_encoding *how;
     mc_status status;
     mc_error *err;
 } encoder;
@@ -89,15 +89,24 @@ static int append(void *context, const char *bytes, size_t size) {
 
 static void pack(encoder *e, const mc_value *values, size_t count);
 
+static void pack_data(encoder *e, mc_bytes data) {
+    msgpack_pack_bin(&(msgpack_packer){e, append}, data.size);
+    mc_bytes to = {mc_msg_frames(e->msg)[e->first].owner, e->at, data.size};
+    mc_copier_add(e->how->later, (mc_copy){to, data, data.size, 1});
+    e->at += data.size;
+}
+
 static void pack_tensor(encoder *e, const mc_tensor *tensor) {
     mc_value shape[MC_TENSOR_DIMS];
     mc_value block[] = {mc_int(tensor->block[0]), mc_int(tensor->block[1])};
-    mc_value data = {MC_BIN, (uint32_t)tensor->data.size, .bytes = (const char *)tensor->data.data};
+    mc_value frame = mc_int(e->msg->count - e->first);
+    bool is_inline = tensor->data.size < e->how->frame_from;
+
     mc_tensor scales = mc_tensor_scales(tensor);
     for (int32_t i = 0; i < tensor->ndim; i++)
         shape[i] = mc_int(tensor->shape[i]);
-    if (tensor->data.size >= e->frame_from) {
-        data = mc_int(e->msg->count - e->first);
+    if (!is_inline) {
+
         if (!e->status)
             e->status = mc_msg_add(e->msg, mc_bytes_ref(tensor->data), e->err);
     } else if (tensor->data.size > UINT32_MAX) {
@@ -108,12 +117,17 @@ static void pack_tensor(encoder *e, const mc_tensor *tensor) {
     mc_pair pairs[] = {
         mc_entry("dtype", mc_str(mc_dtype_name(tensor->dtype))),
         mc_entry("shape", (mc_value){MC_LIST, (uint32_t)tensor->ndim, .items = shape}),
-        mc_entry("data", data),
+        mc_entry("data", frame),
         mc_entry("block", (mc_value){MC_LIST, 2, .items = block}),
         mc_entry(mc_scaling_name(tensor->scaling), (mc_value){MC_TENSOR, .tensor = &scales}),
     };
-    mc_value map = mc_map_over(pairs, tensor->scaling ? 5 : 3);
-    pack(e, &map, 1);
+    enum { BEFORE_DATA = 5 };
+    const mc_value *values = (const mc_value *)pairs;
+    msgpack_pack_map(&(msgpack_packer){e, append}, tensor->scaling ? 5 : 3);
+    pack(e, values, BEFORE_DATA + !is_inline);
+    if (is_inline)
+        pack_data(e, tensor->data);
+    pack(e, values + BEFORE_DATA + 1, tensor->scaling ? 4 : 0);
 }
 
 /* Flattened, with a packer of its own, so that the compiler sees which callback msgpack-c calls. */
@@ -145,9 +159,7 @@ __attribute__((flatten, noinline)) static void pack_head(encoder *e, const mc_va
         msgpack_pack_ext_with_body(&packer, value->bytes + 1, value->size - 1,
                                    (int8_t)value->bytes[0]);
         break;
-    case MC_PACKED:
-        append(e, value->bytes, value->size);
-        break;
+
     case MC_LIST:
         msgpack_pack_array(&packer, value->size);
         break;
@@ -167,6 +179,8 @@ static inline bool pack_short(encoder *e, const mc_value *value) {
         *at++ = (uint8_t)(0xA0 | value->size);
         for (uint32_t i = 0, size = value->size; i < size; i++)
             *at++ = (uint8_t)text[i];
+    } else if (value->kind == MC_PACKED) {
+        at = mempcpy(at, value->bytes, value->size);
     } else if (value->kind == MC_INT && value->big < 128) {
         *at++ = (uint8_t)value->big;
     } else if ((value->kind == MC_LIST || value->kind == MC_MAP) && value->size < 16) {
@@ -190,15 +204,34 @@ static void pack(encoder *e, const mc_value *values, size_t count) {
     }
 }
 
-mc_status mc_encode(mc_value value, size_t frame_from, mc_msg *msg, mc_error *err) {
+/* Each level of nesting takes a value, so a small record needs no walk. */
+static mc_status check_record(mc_value record, size_t values, mc_error *err) {
+    if (values > MC_MAX_RECORD_VALUES)
+        return mc_fail(err, MC_TOO_LARGE,
+                       "the message holds more than %d values; send long arrays as bytes",
+                       MC_MAX_RECORD_VALUES);
+    if (values > MC_MAX_DEPTH && mc_value_depth(record) > MC_MAX_DEPTH)
+        return mc_fail(err, MC_TOO_LARGE, "lists and maps nest more than %d deep", MC_MAX_DEPTH);
+    return MC_OK;
+}
+
+mc_status mc_encode_values(const mc_value *values, size_t count, const mc_encoding *how,
+                           mc_msg *msg, mc_error *err) {
     tally sum = {0};
     mc_bytes frame;
-    measure(&value, frame_from, &sum);
+    for (size_t i = 0; i < count; i++)
+        measure(&values[i], how->frame_from, &sum);
+    if (how->is_record)
+        MC_TRY(check_record(*values, sum.values, err));
     if (!mc_bytes_alloc(sum.values * LONGEST_HEAD + sum.bytes, &frame))
         return mc_fail_memory(err);
-    encoder e = {frame.data, msg, msg->count, frame_from, MC_OK, err};
+    encoder e = {frame.data, msg, msg->count, how, MC_OK, err};
     MC_TRY(mc_msg_add(msg, frame, err));
-    pack(&e, &value, 1);
+    pack(&e, values, count);
     mc_msg_frames(msg)[e.first].size = (size_t)(e.at - frame.data);
     return e.status;
+}
+
+mc_status mc_encode(mc_value value, size_t frame_from, mc_msg *msg, mc_error *err) {
+    return mc_encode_values(&value, 1, &(mc_encoding){frame_from}, msg, err);
 }

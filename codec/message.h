@@ -2,6 +2,7 @@
 #ifndef MC_CODEC_MESSAGE_H
 #define MC_CODEC_MESSAGE_H
 
+#include "codec/copier.h"
 #include "codec/value.h"
 
 /* Nested lists and maps in one frame; msgpack-c reads no more. */
@@ -24,14 +25,35 @@ static inline mc_bytes *mc_msg_frames(mc_msg *msg) {
     return msg->many ? msg->many : msg->few;
 }
 
+/* Makes room for more frames. */
+bool mc_msg_grow(mc_msg *msg);
+
 /* Takes the frame's reference; on failure, drops it. */
-mc_status mc_msg_add(mc_msg *msg, mc_bytes frame, mc_error *err);
+static inline mc_status mc_msg_add(mc_msg *msg, mc_bytes frame, mc_error *err) {
+    if (msg->count == (msg->many ? msg->capacity : MC_COUNT(msg->few)) && !mc_msg_grow(msg)) {
+        mc_bytes_unref(&frame);
+        return mc_fail_memory(err);
+    }
+    mc_msg_frames(msg)[msg->count++] = frame;
+    return MC_OK;
+}
 
 /* Adds a reference to each of `from`'s frames to `to`. */
 mc_status mc_msg_share(mc_msg *from, mc_msg *to, mc_error *err);
 
-void mc_msg_clear(mc_msg *msg);
-size_t mc_msg_bytes(mc_msg *msg);
+void mc_msg_release(mc_msg *msg);
+
+static inline void mc_msg_clear(mc_msg *msg) {
+    if (msg->count)
+        mc_msg_release(msg);
+}
+
+static inline size_t mc_msg_bytes(mc_msg *msg) {
+    size_t bytes = 0;
+    for (uint32_t i = 0; i < msg->count; i++)
+        bytes += mc_msg_frames(msg)[i].size;
+    return bytes;
+}
 
 /* Decodes frames[0], which must be exactly one value, checking every declared size against the
  * bytes present before it allocates. The result lives as long as `arena`, which takes its own
@@ -59,6 +81,16 @@ mc_status mc_decode_next(mc_arena *arena, const mc_bytes *frames, size_t count, 
 /* Appends the msgpack frame to `msg`, then by reference the data of each tensor of `frame_from`
  * bytes or more. After a failure the caller clears `msg`. */
 mc_status mc_encode(mc_value value, size_t frame_from, mc_msg *msg, mc_error *err);
+
+typedef struct {
+    size_t frame_from;
+    mc_copier *later; /* for the data of inline tensors, or NULL */
+    bool is_record;   /* refuse what mc_decode_next would */
+} mc_encoding;
+
+/* The same for values that follow one another in the frame. */
+mc_status mc_encode_values(const mc_value *values, size_t count, const mc_encoding *how,
+                           mc_msg *msg, mc_error *err);
 
 /* The least that the value takes on the wire: its text and data, and a byte for each part. */
 size_t mc_value_bytes(mc_value value);

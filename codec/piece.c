@@ -57,14 +57,16 @@ typedef struct {
     int64_t *targets; /* only when joining amaxes: for each source block, 1 + where it went */
 } transfer;
 
-static void transfer_data(const transfer *t) {
+static void transfer_data(const mc_arena *arena, const transfer *t) {
     size_t step =
         (size_t)mc_tensor_span(t->to, t->axis + 1, t->to->ndim) * mc_dtype_bytes(t->to->dtype);
-    int64_t runs = step && t->size ? mc_tensor_span(t->to, 0, t->axis) : 0;
-    for (int64_t run = 0; run < runs; run++)
-        memcpy(t->to->data.data + (run * t->to->shape[t->axis] + t->to_start) * step,
-               t->from->data.data + (run * t->from->shape[t->axis] + t->from_start) * step,
-               t->size * step);
+    if (!t->to->data.size || !t->size)
+        return;
+    mc_copier_add(mc_arena_copier(arena),
+                  (mc_copy){mc_bytes_part(t->to->data, t->to_start * step, 0),
+                            mc_bytes_part(t->from->data, t->from_start * step, 0), t->size * step,
+                            mc_tensor_span(t->to, 0, t->axis), t->to->shape[t->axis] * step,
+                            t->from->shape[t->axis] * step});
 }
 
 static bool same_scale(const uint8_t *a, const uint8_t *b, size_t width) {
@@ -173,7 +175,7 @@ mc_status mc_piece_cut(mc_arena *arena, const mc_tensor *whole, mc_piece piece, 
         return MC_OK;
     }
     MC_TRY(mc_arena_bytes(arena, out->data.size, &out->data, err));
-    transfer_data(&(transfer){whole, out, piece.axis, piece.start, 0, piece.size});
+    transfer_data(arena, &(transfer){whole, out, piece.axis, piece.start, 0, piece.size});
     return MC_OK;
 }
 
@@ -238,7 +240,7 @@ mc_status mc_join_tensors(mc_arena *arena, const mc_tensor *pieces, size_t count
     MC_TRY(mc_arena_bytes(arena, out->data.size, &out->data, err));
     for (; t.from < pieces + count; t.from++) {
         t.size = t.from->shape[t.axis];
-        transfer_data(&t);
+        transfer_data(arena, &t);
         t.to_start += t.size;
     }
     return MC_OK;

@@ -1,7 +1,9 @@
-/* Cutting tensors in host memory into pieces along an axis, and joining them, scales included. */
+/* Cutting tensors in host memory into pieces along an axis, and joining them, scales included. Data
+ * is copied through the arena's copier, if it has one. */
 #ifndef MC_CODEC_PIECE_H
 #define MC_CODEC_PIECE_H
 
+#include "codec/copier.h"
 #include "codec/value.h"
 #include "meshcast/slice.h"
 

@@ -30,6 +30,8 @@ static inline head read_head(uint8_t tag, const uint8_t *at, size_t left) {
         return (head){1};
     if (tag < 0xA0)
         return (head){1, (tag & 15U) * (tag < 0x90 ? 2 : 1), true};
+    if (tag == 0xC4 && left > 1)
+        return (head){2U + at[1]};
     size_t field = layouts[tag & 31].length;
     uint64_t length = 0, bytes = 1 + field + layouts[tag & 31].fixed;
     for (size_t i = 1; i <= field && i < left; i++)
@@ -39,7 +41,7 @@ static inline head read_head(uint8_t tag, const uint8_t *at, size_t left) {
     return (head){bytes + length};
 }
 
-static bool is_str(uint8_t tag) {
+static inline bool is_str(uint8_t tag) {
     return (tag & 0xE0) == 0xA0 || (tag >= 0xD9 && tag <= 0xDB);
 }
 
@@ -79,4 +81,33 @@ mc_status mc_scan(const uint8_t *data, size_t size, size_t max_values, mc_extent
     }
     *out = (mc_extent){at, values, text, at_depth_limit};
     return MC_OK;
+}
+
+/* A str or a bin that ends so may be a tensor's key. */
+static inline bool is_plain(const uint8_t *value, size_t size) {
+    uint8_t all_bits = 0;
+    if (size >= 5 && size <= 9 && memcmp(value + size - 4, "data", 4) == 0)
+        return false;
+    if (is_str(*value))
+        for (size_t i = *value < 0xC0 ? 1 : 1U + layouts[*value & 31].length; i < size; i++)
+            all_bits |= value[i];
+    return all_bits < 0x80;
+}
+
+size_t mc_skip(const uint8_t *data, size_t size, int containers, bool *plain) {
+    size_t at = 0;
+    bool is_all_plain = true;
+    for (uint64_t owed = 1; owed; owed--) {
+        if (at == size || data[at] == 0xC1)
+            return 0;
+        head next = read_head(data[at], data + at, size - at);
+        if (next.bytes > size - at || (next.is_container && containers-- <= 0))
+            return 0;
+        is_all_plain = is_all_plain && (!plain || is_plain(data + at, next.bytes));
+        at += next.bytes;
+        owed += next.children;
+    }
+    if (plain)
+        *plain = is_all_plain;
+    return at;
 }

@@ -17,7 +17,7 @@ typedef enum {
     MC_STR,    /* valid UTF-8, and terminated */
     MC_BIN,    /* terminated only when it is a map's key */
     MC_EXT,    /* the type byte, then the payload */
-    MC_PACKED, /* one value as msgpack, which the broker passes on unread; never decoded to */
+    MC_PACKED, /* msgpack that the broker passes on unread; never decoded to */
     MC_LIST,
     MC_MAP,
     MC_TENSOR
@@ -63,6 +63,10 @@ static inline mc_value mc_str(const char *text) {
 }
 static inline mc_pair mc_entry(const char *key, mc_value value) {
     return (mc_pair){mc_str(key), value};
+}
+
+static inline mc_value mc_packed(const void *bytes, size_t size) {
+    return (mc_value){.kind = MC_PACKED, .size = (uint32_t)size, .bytes = bytes};
 }
 
 /* A map over the caller's pairs. MC_MAP_OF's last until the end of the enclosing block. */

@@ -109,6 +109,7 @@ mc_status mc_admit_again(mc_core *core, const mc_request *lost, mc_error *err) {
     MC_TRY(mc_find_target(core, &origin.spec, &target, err));
     if (!(origin.arena = mc_arena_new()))
         return mc_fail_memory(err);
+
     origin.spec.args = mc_value_copy(origin.arena, origin.spec.args); /* `split` changes them */
     mc_status status = mc_arena_check(origin.arena, err);
     if (status == MC_OK)

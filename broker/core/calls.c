@@ -45,8 +45,8 @@ static mc_status apply_cut(mc_request *request, mc_arena *arena, const cut *plan
     return MC_OK;
 }
 
-static mc_status encode_for(mc_task *task, mc_value record, mc_error *err) {
-    MC_TRY(mc_encode(record, MC_FRAMES_LARGE, &task->call, err));
+static mc_status encode_for(mc_copier *later, mc_task *task, mc_value record, mc_error *err) {
+    MC_TRY(mc_encode_values(&record, 1, &(mc_encoding){MC_FRAMES_LARGE, later}, &task->call, err));
     task->call_bytes = mc_msg_bytes(&task->call);
     task->request->held_bytes += mc_msg_frames(&task->call)->size;
     return MC_OK;
@@ -67,7 +67,7 @@ static mc_status check_copies(const mc_core *core, size_t bytes, mc_error *err) 
 }
 
 /* Changes the arguments in place; the broker has no other use for them. */
-static mc_status encode_split(const mc_core *core, mc_request *request, const mc_origin *origin,
+static mc_status encode_split(mc_core *core, mc_request *request, const mc_origin *origin,
                               mc_value record, mc_error *err) {
     mc_value split = origin->spec.split, args = origin->spec.args;
     enum { MOST_CUTS = 64 };
@@ -85,12 +85,14 @@ static mc_status encode_split(const mc_core *core, mc_request *request, const mc
                 return mc_fail(err, MC_BAD_REQUEST, "split names '%.40s' twice", pair.key.bytes);
     }
     size_t copied = 0;
+    int64_t begun = mc_copies_begin(core);
     for (mc_task *task = request->tasks; task < request->tasks + request->count; task++) {
         for (uint32_t i = 0; i < split.size; i++)
             if (cuts[i].argument &&
                 apply_cut(request, origin->arena, &cuts[i], task->worker->rank, err))
                 return fail_split(split.pairs[i], err);
-        MC_TRY(encode_for(task, record, err));
+        MC_TRY(encode_for(&core->copier, task, record, err));
+        task->after = mc_copies_needed(core, begun);
         MC_TRY(check_copies(core, copied += mc_msg_frames(&task->call)->size, err));
     }
     return MC_OK;
@@ -98,20 +100,12 @@ static mc_status encode_split(const mc_core *core, mc_request *request, const mc
 
 static mc_status encode_shared(mc_request *request, mc_value record, mc_error *err) {
     mc_task *first = request->tasks;
-    MC_TRY(encode_for(first, record, err));
+    MC_TRY(encode_for(NULL, first, record, err));
     for (mc_task *task = first + 1; task < first + request->count; task++) {
         task->call_bytes = first->call_bytes;
         MC_TRY(mc_msg_share(&first->call, &task->call, err));
     }
     return MC_OK;
-}
-
-static bool same_slice(const mc_slice *a, const mc_slice *b) {
-    bool same = a->ndim == b->ndim && a->offset == b->offset;
-    for (int32_t i = 0; same && i < a->ndim; i++)
-        same = a->sizes[i] == b->sizes[i] && a->strides[i] == b->strides[i] &&
-               strcmp(a->labels[i], b->labels[i]) == 0;
-    return same;
 }
 
 /* Whether each worker has just been sent a call that differs only in its id and arguments. A call
@@ -124,7 +118,7 @@ static bool is_repeat(const mc_request *request, const mc_spec *spec, bool chose
             return false;
     return last->serial && !spec->keep && !spec->timings && last->mode == spec->mode &&
            last->chosen == chosen && strcmp(last->op, spec->op) == 0 &&
-           strcmp(last->actor, spec->actor) == 0 && same_slice(&last->slice, &request->slice);
+           strcmp(last->actor, spec->actor) == 0 && mc_same_slice(&last->slice, &request->slice);
 }
 
 static void remember_route(mc_request *request, const mc_origin *origin, bool chosen) {
@@ -138,15 +132,19 @@ static void remember_route(mc_request *request, const mc_origin *origin, bool ch
         request->tasks[i].worker->route = route;
 }
 
-static mc_status encode_all(const mc_core *core, mc_request *request, const mc_origin *origin,
+static mc_status encode_all(mc_core *core, mc_request *request, const mc_origin *origin,
                             mc_value record, mc_error *err) {
     MC_TRY(mc_arena_check(origin->arena, err));
-    return origin->spec.split.size ? encode_split(core, request, origin, record, err)
-                                   : encode_shared(request, record, err);
+    if (!origin->spec.split.size)
+        return encode_shared(request, record, err);
+    mc_arena_set_copier(origin->arena, &core->copier);
+    mc_status status = encode_split(core, request, origin, record, err);
+    mc_arena_set_copier(origin->arena, NULL);
+    return status;
 }
 
-mc_status mc_calls_encode(const mc_core *core, mc_request *request, const mc_origin *origin,
-                          bool chosen, mc_error *err) {
+mc_status mc_calls_encode(mc_core *core, mc_request *request, const mc_origin *origin, bool chosen,
+                          mc_error *err) {
     const mc_spec *spec = &origin->spec;
     if (origin->client && is_repeat(request, spec, chosen)) {
         mc_value items[] = {mc_int(request->number), spec->args, spec->meta};

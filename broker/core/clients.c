@@ -19,8 +19,10 @@ static void forget(mc_core *core, mc_client *client) {
  */
 static void sweep(mc_core *core, bool all) {
     mc_client *client, *next;
+    core->last_client = NULL;
     HASH_ITER(hh, core->clients, client, next) {
-        if (all || (!client->requests && mc_meter_bytes(client->unread) == 0))
+        if (all || (!client->requests && mc_meter_bytes(client->unread) == 0 &&
+                    client->after <= core->released))
             forget(core, client);
     }
     // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): as above
@@ -32,10 +34,13 @@ void mc_clients_destroy(mc_core *core) {
 }
 
 static mc_client *find_client(mc_core *core, mc_bytes address) {
-    mc_client *client;
+    mc_client *client = core->last_client;
+    if (client && client->address.size == address.size &&
+        memcmp(client->address.data, address.data, address.size) == 0)
+        return client;
     HASH_FIND(hh, core->clients, address.data, address.size, client);
     if (client)
-        return client;
+        return core->last_client = client;
     if (HASH_COUNT(core->clients) >= core->sweep_at_count)
         sweep(core, false);
     client = calloc(1, sizeof *client);
@@ -82,13 +87,18 @@ static mc_status check_nesting(const mc_core *core, mc_value request, mc_error *
 }
 
 /* Decodes first, so that even a refusal for size can carry the request's id. */
-static mc_status read_request(mc_core *core, mc_origin *origin, mc_msg *msg, mc_error *err) {
+static mc_status read_request(mc_core *core, mc_origin *origin, mc_msg *msg, struct mc_form **form,
+                              mc_error *err) {
     uint32_t skip = 1 + origin->envelope_count, count = msg->count - skip;
+    origin->bytes = mc_msg_bytes(msg) - mc_msg_frames(msg)->size;
+    *form = count == 1 ? mc_form_read(core, mc_msg_frames(msg) + skip, origin) : NULL;
+    if (*form)
+        return check_size(core, origin->bytes, msg->count - 1, err);
     mc_value request;
+    origin->spec = (mc_spec){.select = "", .timeout_ms = core->config->limits.timeout_ms};
     mc_status status = mc_decode(origin->arena, mc_msg_frames(msg) + skip,
                                  count < MC_MAX_FRAMES ? count : MC_MAX_FRAMES, &request, err);
     origin->spec.id = mc_spec_id(request);
-    origin->bytes = mc_msg_bytes(msg) - mc_msg_frames(msg)->size;
     MC_TRY(check_size(core, origin->bytes, msg->count - 1, err));
     MC_TRY(status);
     if (count > 1) /* several tensors may name one frame */
@@ -98,12 +108,15 @@ static mc_status read_request(mc_core *core, mc_origin *origin, mc_msg *msg, mc_
     return mc_spec_parse(request, &origin->spec, err);
 }
 
-static mc_status admit(mc_core *core, const mc_origin *origin, mc_error *err) {
-    mc_target target;
+static mc_status admit(mc_core *core, const mc_origin *origin, struct mc_form *form,
+                       mc_error *err) {
+    mc_target found;
+    const mc_target *target = &found;
     if (core->draining)
         return mc_fail(err, MC_UNAVAILABLE, "the broker is draining, and takes no new requests");
-    MC_TRY(mc_find_target(core, &origin->spec, &target, err));
-    return mc_admit(core, origin, &target, err);
+    MC_TRY(form ? mc_form_target(core, form, &origin->spec, &target, err)
+                : mc_find_target(core, &origin->spec, &found, err));
+    return mc_admit(core, origin, target, err);
 }
 
 static bool is_monitor(const mc_client *client) {
@@ -113,16 +126,15 @@ static bool is_monitor(const mc_client *client) {
 
 static mc_status serve(mc_core *core, mc_origin *origin, mc_msg *msg, mc_error *err) {
     mc_value result;
-    if (!origin->arena)
-        return mc_fail_memory(err);
-    MC_TRY(read_request(core, origin, msg, err));
+    struct mc_form *form;
+    MC_TRY(read_request(core, origin, msg, &form, err));
     if (origin->client->warnings)
         return mc_fail(err, MC_OVERLOADED,
                        "this client has left %zu bytes of replies unread, over a quarter of "
                        "limits.queue_bytes; unless it reads them its requests will be dropped",
                        mc_meter_bytes(origin->client->unread));
     if (strcmp(origin->spec.actor, "broker") != 0)
-        return admit(core, origin, err);
+        return admit(core, origin, form, err);
     MC_TRY(mc_broker_actor_handle(core, origin, &result, err));
     mc_reply_result(core, origin, result);
     if (is_monitor(origin->client)) {
@@ -148,14 +160,14 @@ void mc_core_from_client(mc_core *core, mc_msg *msg, int64_t now_ms) {
     mc_client *client = msg->count > 1 ? find_client(core, frames[0]) : NULL;
     if (client && is_listening(core, client)) {
         mc_error err;
-        mc_origin origin = {client,
-                            mc_arena_new(),
-                            frames + 1,
-                            envelope_length(frames + 1, msg->count - 1),
-                            {.select = "", .timeout_ms = core->config->limits.timeout_ms}};
+        mc_origin origin; /* reading fills the rest */
+        origin.client = client;
+        origin.arena = core->request_arena;
+        origin.envelope = frames + 1;
+        origin.envelope_count = envelope_length(frames + 1, msg->count - 1);
         if (serve(core, &origin, msg, &err))
             mc_reply_refusal(core, &origin, &err);
-        mc_arena_destroy(&origin.arena);
+        mc_arena_reset(core->request_arena);
     } else {
         core->counters.dropped_requests++;
     }

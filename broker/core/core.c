@@ -1,7 +1,6 @@
-/* The core's life, its clock and its queue of actions. */
+/* The core's life, and its clock. */
 #include "broker/core/state.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 
 static void lay_out_workers(mc_core *core) {
@@ -27,13 +26,17 @@ mc_core *mc_core_new(const mc_config *config, int64_t now_ms) {
     core->workers = count ? calloc((size_t)count, sizeof *core->workers) : NULL;
     core->unread = mc_meter_new(NULL);
     core->pipelines = calloc(config->pipeline_count + 1, sizeof *core->pipelines);
-    if (!core->meshes || !core->workers || !core->pipelines || !core->unread) {
+    core->request_arena = mc_arena_new();
+    core->reply_arena = mc_arena_new();
+    if (!core->request_arena || !core->reply_arena || !core->meshes || !core->workers ||
+        !core->pipelines || !core->unread) {
         mc_core_destroy(&core);
         return NULL;
     }
     core->worker_count = count;
     for (size_t i = 0; i < config->pipeline_count; i++)
         core->pipelines[i].pipeline = (int32_t)i;
+    mc_arena_set_copier(core->reply_arena, &core->copier);
     lay_out_workers(core);
     return core;
 }
@@ -47,11 +50,18 @@ void mc_core_destroy(mc_core **core_at) {
         mc_worker_lose(core, &core->workers[i], "was stopped");
     mc_core_cancel_all(core, core->now_ms);
     mc_kept_clear(core);
+    mc_core_drop_held(core, NULL);
     for (mc_action action; mc_core_next_action(core, &action);)
         mc_action_clear(&action);
     for (size_t i = 0; core->meshes && i < core->config->mesh_count; i++)
         mc_arena_destroy(&core->meshes[i].actors_arena);
+    for (int32_t i = 0; i < core->worker_count; i++)
+        mc_bytes_unref(&core->workers[i].selection);
     mc_clients_destroy(core);
+    mc_forms_clear(core);
+    mc_arena_destroy(&core->request_arena);
+    mc_arena_destroy(&core->reply_arena);
+
     mc_meter_destroy(&core->unread);
     free(core->actions);
     free(core->heap);
@@ -75,6 +85,10 @@ int64_t mc_core_tick(mc_core *core, int64_t now_ms) {
         int64_t next_ms = mc_supervise(core);
         core->supervise_at_ms = next_ms < core->supervise_at_ms ? next_ms : core->supervise_at_ms;
     }
+    if (core->released < core->copier.added)
+        mc_core_copy(core, MC_COPY_SLICE);
+    if (core->released < core->copier.added)
+        return now_ms;
     int64_t deadline_ms = core->pending ? core->heap->at_ms : MC_NEVER;
     return deadline_ms < core->supervise_at_ms ? deadline_ms : core->supervise_at_ms;
 }
@@ -107,68 +121,13 @@ void mc_core_cancel_all(mc_core *core, int64_t now_ms) {
     core->now_ms = now_ms;
     while (core->pending)
         mc_request_stop(core, core->heap->request, MC_CANCELLED, "the broker is stopping");
+    mc_core_copy(core, SIZE_MAX);
 }
 
 size_t mc_core_pending(const mc_core *core) {
-    return core->pending;
+    return core->pending + (core->held != NULL);
 }
 
 size_t mc_core_held_bytes(const mc_core *core) {
-    return core->held_bytes + core->kept_bytes + mc_meter_bytes(core->unread);
-}
-
-void mc_action_clear(mc_action *action) {
-    mc_bytes_unref(&action->address);
-    mc_msg_clear(&action->msg);
-}
-
-bool mc_core_emit(mc_core *core, mc_action action) {
-    if (core->action_count == core->action_capacity) {
-        size_t capacity = 2 * core->action_capacity + 64;
-        mc_action *actions = reallocarray(core->actions, capacity, sizeof *actions);
-        if (!actions) {
-            mc_action_clear(&action);
-            return false;
-        }
-        core->actions = actions;
-        core->action_capacity = capacity;
-    }
-    core->actions[core->action_count++] = action;
-    return true;
-}
-
-bool mc_core_next_action(mc_core *core, mc_action *out) {
-    if (core->first_action == core->action_count) {
-        core->first_action = core->action_count = 0;
-        return false;
-    }
-    *out = core->actions[core->first_action++];
-    return true;
-}
-
-bool mc_core_tell(mc_core *core, const mc_worker *worker, mc_msg *msg) {
-    int32_t index = worker->mesh ? (int32_t)(worker - core->workers) : -1;
-    mc_action action = {MC_TO_WORKER, index, worker->batches, mc_bytes_ref(worker->address), *msg};
-    *msg = (mc_msg){0};
-    return mc_core_emit(core, action);
-}
-
-bool mc_core_tell_value(mc_core *core, const mc_worker *worker, mc_value record) {
-    mc_msg msg = {0};
-    mc_error err;
-    if (mc_encode(record, MC_FRAMES_LARGE, &msg, &err) == MC_OK)
-        return mc_core_tell(core, worker, &msg);
-    mc_msg_clear(&msg);
-    return false;
-}
-
-void mc_core_log(mc_core *core, const char *format, ...) {
-    char line[800];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(line, sizeof line, format, args);
-    va_end(args);
-    mc_action action = {.kind = MC_LOG, .worker = -1, .msg.count = 1};
-    if (mc_bytes_copy(line, strlen(line) + 1, &action.msg.few[0]))
-        mc_core_emit(core, action);
+    return core->held_bytes + core->kept_bytes + core->copier.bytes + mc_meter_bytes(core->unread);
 }

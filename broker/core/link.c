@@ -91,30 +91,46 @@ static bool goes_unchanged(const mc_task *task) {
 
 /* A short result, [id, result], that names no frame and that its client takes as it is, is only
  * measured. False, with nothing done, for any other record. */
-static bool pass_on_result(mc_core *core, mc_worker *worker, mc_arena **arena, mc_bytes frame,
-                           size_t *offset) {
-    enum { PAIR = 0x92, UINT8 = 0xCC, UINT64 = 0xCF };
+static bool pass_on_result(mc_core *core, mc_worker *worker, mc_bytes frame, size_t *offset) {
+    enum { PAIR = 0x92, SHALLOW = MC_MAX_DEPTH - 2 };
     const uint8_t *record = frame.data + *offset;
-    mc_extent extent;
-    mc_error err;
-    if (*record != PAIR || mc_scan(record, frame.size - *offset, MC_MAX_VALUES, &extent, &err) ||
-        extent.bytes > UINT32_MAX ||
-        !(record[1] < 0x80 || (record[1] >= UINT8 && record[1] <= UINT64)))
+    size_t left = frame.size - *offset;
+    mc_value id;
+    size_t start = *record == PAIR && left > 1 ? 1 + mc_read_count(record + 1, left - 1, &id) : 1;
+    mc_task *task = start > 1 ? mc_task_find(worker, id) : NULL;
+    size_t size = task && !task->ended && goes_unchanged(task)
+                      ? mc_skip(record + start, left - start, SHALLOW, NULL)
+                      : 0;
+    if (size == 0 || size > UINT32_MAX)
         return false;
-    size_t start = 2 + (record[1] < 0x80 ? 0 : 1U << (record[1] - UINT8));
-    uint64_t id = start == 2 ? record[1] : 0;
-    for (size_t i = 2; i < start; i++)
-        id = id << 8 | record[i];
-    mc_task *task = mc_task_find(worker, mc_int((int64_t)id));
-    if (!task || task->ended || !goes_unchanged(task) ||
-        mc_arena_adopt(*arena, mc_bytes_ref(frame), &err))
-        return false;
-    *offset += extent.bytes;
+    *offset += start + size;
     worker->silent_beats = 0;
-    mc_value result = {MC_PACKED, (uint32_t)(extent.bytes - start),
-                       .bytes = (const char *)record + start};
-    mc_task_answered(core, task, arena, result, (mc_fault){MC_OK});
+    task->frame = mc_bytes_ref(frame).owner;
+    mc_task_answered(core, task, &(mc_arena *){NULL}, mc_packed(record + start, size),
+                     (mc_fault){MC_OK});
     return true;
+}
+
+/* False if the rest of the frame cannot be read. */
+static bool read_record(mc_core *core, mc_worker *worker, mc_msg *msg, size_t *offset) {
+    const mc_bytes *frames = mc_msg_frames(msg);
+    mc_arena *arena = mc_arena_new();
+    mc_value record = mc_nil();
+    mc_error err;
+    mc_status status =
+        arena ? mc_decode_next(arena, frames + 1, msg->count - 1, offset, &record, &err)
+              : mc_fail_memory(&err);
+    if (status)
+        mc_error_set(&err, status == MC_OUT_OF_MEMORY ? status : MC_FAILED,
+                     "sent a record that could not be read: %s", err.text);
+    if (worker) {
+        worker->silent_beats = 0;
+        hear(core, worker, &arena, record, status ? &err : NULL);
+    } else if (status == MC_OK) {
+        hear_stranger(core, frames[0], record);
+    }
+    mc_arena_destroy(&arena);
+    return record.kind != MC_NIL;
 }
 
 void mc_core_from_worker(mc_core *core, mc_msg *msg, int64_t now_ms) {
@@ -124,28 +140,9 @@ void mc_core_from_worker(mc_core *core, mc_msg *msg, int64_t now_ms) {
     for (size_t offset = 0; msg->count > 1 && offset < frames[1].size;) {
         if (!worker || worker->state == MC_DOWN)
             worker = find_worker(core, frames[0]);
-        mc_arena *arena = mc_arena_new();
-        if (arena && worker && worker->repeats && msg->count == 2 &&
-            pass_on_result(core, worker, &arena, frames[1], &offset)) {
-            mc_arena_destroy(&arena);
-            continue;
-        }
-        mc_value record = mc_nil();
-        mc_error err;
-        mc_status status =
-            arena ? mc_decode_next(arena, frames + 1, msg->count - 1, &offset, &record, &err)
-                  : mc_fail_memory(&err);
-        if (status)
-            mc_error_set(&err, status == MC_OUT_OF_MEMORY ? status : MC_FAILED,
-                         "sent a record that could not be read: %s", err.text);
-        if (worker) {
-            worker->silent_beats = 0;
-            hear(core, worker, &arena, record, status ? &err : NULL);
-        } else if (status == MC_OK) {
-            hear_stranger(core, frames[0], record);
-        }
-        mc_arena_destroy(&arena);
-        if (record.kind == MC_NIL)
+        if (!(worker && worker->repeats && msg->count == 2 &&
+              pass_on_result(core, worker, frames[1], &offset)) &&
+            !read_record(core, worker, msg, &offset))
             break;
     }
     mc_msg_clear(msg);

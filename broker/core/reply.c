@@ -20,25 +20,37 @@ static mc_status meter(const mc_core *core, mc_client *client, mc_msg *msg, mc_e
     return MC_OK;
 }
 
-static mc_status encode(const mc_core *core, const mc_origin *origin, mc_value reply, mc_msg *msg,
-                        mc_error *err) {
+static mc_status encode(mc_core *core, const mc_origin *origin, const mc_value *values,
+                        size_t count, mc_msg *msg, mc_error *err) {
+    bool to_pipeline = origin->client->pipeline >= 0; /* which bounds what it holds itself */
+    mc_encoding how = {to_pipeline           ? MC_FRAMES_LARGE
+                       : origin->spec.frames ? MC_FRAMES_ALWAYS
+                                             : MC_FRAMES_NEVER,
+                       &core->copier};
     for (uint32_t i = 0; i < origin->envelope_count; i++)
         MC_TRY(mc_msg_add(msg, mc_bytes_ref(origin->envelope[i]), err));
-    if (origin->client->pipeline >= 0) /* which bounds what it holds itself */
-        return mc_encode(reply, MC_FRAMES_LARGE, msg, err);
-    MC_TRY(mc_encode(reply, origin->spec.frames ? MC_FRAMES_ALWAYS : MC_FRAMES_NEVER, msg, err));
-    return meter(core, origin->client, msg, err);
+    MC_TRY(mc_encode_values(values, count, &how, msg, err));
+    return to_pipeline ? MC_OK : meter(core, origin->client, msg, err);
 }
 
-static mc_status try_send(mc_core *core, const mc_origin *origin, mc_value reply, mc_error *err) {
-    mc_action action = {origin->client->pipeline < 0 ? MC_TO_CLIENT : MC_TO_PIPELINE,
-                        origin->client->pipeline, false, mc_bytes_ref(origin->client->address)};
+/* `begun` is from mc_copies_begin, before the reply was built. */
+static mc_status send_values(mc_core *core, const mc_origin *origin, const mc_value *values,
+                             size_t count, int64_t begun, mc_error *err) {
+    mc_client *client = origin->client;
+    mc_action action = {client->pipeline < 0 ? MC_TO_CLIENT : MC_TO_PIPELINE, client->pipeline,
+                        false, mc_bytes_ref(client->address)};
     action.id = origin->spec.id.integer;
-    if (encode(core, origin, reply, &action.msg, err)) {
+    if (encode(core, origin, values, count, &action.msg, err)) {
         mc_action_clear(&action);
         return err->code;
     }
-    return mc_core_emit(core, action) ? MC_OK : mc_fail_memory(err);
+    if (mc_copies_needed(core, begun))
+        client->after = core->copier.added;
+    return mc_core_emit_after(core, &action, client->after) ? MC_OK : mc_fail_memory(err);
+}
+
+static mc_status try_send(mc_core *core, const mc_origin *origin, mc_value reply, mc_error *err) {
+    return send_values(core, origin, &reply, 1, mc_copies_begin(core), err);
 }
 
 static mc_value start_reply(mc_pair *pairs, const mc_origin *origin, bool ok) {
@@ -62,18 +74,17 @@ static void send_error(mc_core *core, const mc_origin *origin, const mc_error *w
         return;
     core->counters.undelivered_replies++;
     if (origin->client->pipeline >= 0) /* or it would wait for ever */
-        mc_core_emit(core, (mc_action){MC_TO_PIPELINE, origin->client->pipeline,
-                                       .id = origin->spec.id.integer});
+        mc_core_emit(core, &(mc_action){MC_TO_PIPELINE, origin->client->pipeline,
+                                        .id = origin->spec.id.integer});
 }
 
-/* `arena` is where the reply was built, or NULL if there was no memory for one. */
+/* `arena` is where the reply was built. */
 static void send_final(mc_core *core, const mc_origin *origin, const mc_arena *arena,
-                       mc_value reply, mc_status code) {
+                       mc_value reply, int64_t begun, mc_status code) {
     mc_error err;
     if (origin->spec.meta.kind)
         mc_map_add(&reply, "meta", origin->spec.meta);
-    if ((arena ? mc_arena_check(arena, &err) : mc_fail_memory(&err)) ||
-        try_send(core, origin, reply, &err)) {
+    if (mc_arena_check(arena, &err) || send_values(core, origin, &reply, 1, begun, &err)) {
         mc_error_prefix(&err, "the request was admitted, but its reply could not be built");
         send_error(core, origin, &err);
         core->counters.failed++;
@@ -94,7 +105,7 @@ void mc_reply_result(mc_core *core, const mc_origin *origin, mc_value result) {
     mc_pair pairs[REPLY_KEYS];
     mc_value reply = start_reply(pairs, origin, true);
     mc_map_add(&reply, "result", result);
-    send_final(core, origin, origin->arena, reply, MC_OK);
+    send_final(core, origin, origin->arena, reply, mc_copies_begin(core), MC_OK);
 }
 
 static void add_selection(mc_arena *arena, mc_value *reply, const mc_request *request) {
@@ -117,7 +128,7 @@ void mc_reply_admitted(mc_core *core, const mc_request *request) {
     mc_pair pairs[REPLY_KEYS];
     mc_value reply = start_reply(pairs, &request->origin, true);
     add_selection(request->origin.arena, &reply, request);
-    send_final(core, &request->origin, request->origin.arena, reply, MC_OK);
+    send_final(core, &request->origin, request->origin.arena, reply, mc_copies_begin(core), MC_OK);
 }
 
 mc_status mc_reply_part(mc_core *core, const mc_task *task, mc_value result, mc_fault fault,
@@ -198,17 +209,67 @@ static mc_value timings(const mc_core *core, mc_arena *arena, const mc_request *
     return map;
 }
 
-void mc_reply_final(mc_core *core, const mc_request *request) {
+/* From "ok" to the head of the list of results. The slice's first worker keeps the bytes. */
+static mc_status pack_selection(mc_arena *arena, const mc_request *request, mc_error *err) {
+    mc_worker *keeper = request->tasks->worker;
+    if (keeper->selection.size && mc_same_slice(&keeper->selected, &request->slice))
+        return MC_OK;
+    mc_pair pairs[5] = {mc_entry("ok", mc_bool(true))};
+    mc_value keys = mc_map_over(pairs, 1), nils = mc_list(arena, (size_t)request->count);
+    mc_msg msg = {0};
+    add_selection(arena, &keys, request);
+    nils.size = (uint32_t)request->count;
+    mc_map_add(&keys, "results", nils);
+    MC_TRY(mc_arena_check(arena, err));
+    MC_TRY(mc_encode(keys, MC_FRAMES_NEVER, &msg, err));
+    mc_bytes_unref(&keeper->selection);
+    keeper->selection =
+        mc_bytes_part(*msg.few, 1, msg.few->size - 1 - nils.size); /* a nil is a byte */
+    keeper->selected = request->slice;
+    return MC_OK;
+}
+
+/* The usual reply, put together from bytes that are mostly packed already. */
+static mc_status send_results(mc_core *core, const mc_request *request, mc_error *err) {
+    const mc_spec *spec = &request->origin.spec;
+    mc_value few[8], *values = few;
+    size_t count = 0, most = 5 + (size_t)request->count;
+    MC_TRY(pack_selection(core->reply_arena, request, err));
+    if (most > MC_COUNT(few) && !(values = mc_arena_alloc(core->reply_arena, most, sizeof *values)))
+        return mc_fail_memory(err);
+    const mc_bytes *selection = &request->tasks->worker->selection;
+    values[count++] =
+        mc_packed(spec->meta.kind ? "\x87\xA2id" : "\x86\xA2id", 4); /* a map of 7 or 6 */
+    values[count++] = spec->id;
+    values[count++] = mc_packed(selection->data, selection->size);
+    for (int32_t i = 0; i < request->count; i++)
+        values[count++] = request->tasks[i].result;
+    if (spec->meta.kind) {
+        values[count++] = mc_str("meta");
+        values[count++] = spec->meta;
+    }
+    return send_values(core, &request->origin, values, count, mc_copies_begin(core), err);
+}
+
+static void send_outcome(mc_core *core, const mc_request *request) {
+    mc_arena *arena = core->reply_arena;
     mc_pair pairs[REPLY_KEYS];
     mc_value reply = start_reply(pairs, &request->origin, true);
-    mc_arena *arena = mc_arena_new();
-    mc_status code = MC_OK;
-    if (arena) {
-        add_selection(arena, &reply, request);
-        code = add_outcome(arena, &reply, request);
-        if (request->origin.spec.timings)
-            mc_map_add(&reply, "timings", timings(core, arena, request));
-    }
-    send_final(core, &request->origin, arena, reply, code);
-    mc_arena_destroy(&arena);
+    int64_t begun = mc_copies_begin(core);
+    add_selection(arena, &reply, request);
+    mc_status code = add_outcome(arena, &reply, request);
+    if (request->origin.spec.timings)
+        mc_map_add(&reply, "timings", timings(core, arena, request));
+    send_final(core, &request->origin, arena, reply, begun, code);
+}
+
+void mc_reply_final(mc_core *core, const mc_request *request) {
+    const mc_spec *spec = &request->origin.spec;
+    mc_error err;
+    if (spec->mode == MC_MODE_CALL && !request->first_fault && !spec->joins && !spec->timings &&
+        send_results(core, request, &err) == MC_OK)
+        core->counters.succeeded++;
+    else
+        send_outcome(core, request);
+    mc_arena_reset(core->reply_arena);
 }

@@ -30,7 +30,7 @@ static const char *const keys[KEYS] = {
 enum { ID_BYTES = 1024 };
 
 /* A whole float is accepted as an integer; it is echoed as it came. */
-static bool is_id(mc_value id) {
+bool mc_spec_is_id(mc_value id) {
     int64_t integer;
     mc_error err;
     if (id.kind == MC_STR || id.kind == MC_BIN)
@@ -41,7 +41,7 @@ static bool is_id(mc_value id) {
 
 mc_value mc_spec_id(mc_value request) {
     mc_value id = mc_map_get(request, "id");
-    return is_id(id) ? id : mc_nil();
+    return mc_spec_is_id(id) ? id : mc_nil();
 }
 
 /* A map with the keys of a tensor has become one, and is passed on as it is. */
@@ -111,7 +111,7 @@ static mc_status read_keys(mc_value request, mc_spec *out, mc_error *err) {
         return mc_fail(err, MC_BAD_REQUEST, "v is %lld, and this broker speaks protocol version %d",
                        (long long)version, MC_PROTOCOL_VERSION);
     MC_TRY(mc_map_pick(request, keys, KEYS, "request key", got, err));
-    if (!is_id(got[ID]))
+    if (!mc_spec_is_id(got[ID]))
         return mc_fail(err, MC_BAD_REQUEST,
                        "id must be an integer, or a string or bytes of at most %d bytes", ID_BYTES);
     MC_TRY(read_target(got, out, err));

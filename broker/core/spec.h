@@ -19,5 +19,6 @@ typedef struct {
 /* Keys that are absent leave `out` as it was. The id is read apart, as refusals echo it. */
 mc_status mc_spec_parse(mc_value request, mc_spec *out, mc_error *err);
 mc_value mc_spec_id(mc_value request);
+bool mc_spec_is_id(mc_value id);
 
 #endif

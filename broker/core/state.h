@@ -18,6 +18,7 @@ typedef struct mc_client {
     struct mc_request *requests; /* those that have not ended */
     size_t pending_bytes;        /* what those cost at admission */
     size_t unmetered;            /* bytes of small replies since the last one that was charged */
+    int64_t after;               /* the copy that its last reply waits for */
     int32_t warnings;            /* refusals since it stopped reading */
     UT_hash_handle hh;
 } mc_client;
@@ -53,9 +54,11 @@ typedef struct mc_task {
     struct mc_task *prev, *next; /* in the worker's queue, until the worker is done with it */
     mc_msg call;                 /* until it is sent */
     size_t call_bytes;
+    int64_t after; /* the copy that the call waits for */
     bool sent, ended, aborted;
     int64_t queue_us, compute_us; /* once it is answered; the second is -1 unless its worker says */
-    mc_arena *arena;              /* holds the result */
+    mc_arena *arena;              /* holds the result, */
+    mc_buffer *frame;             /* or this does */
     mc_value result;
     mc_fault fault;
     mc_exchange *exchange;
@@ -108,6 +111,11 @@ typedef struct mc_worker {
     int64_t busy_since_us;              /* when the first of its tasks could have started */
     int64_t memory_bytes, tensor_bytes; /* from its pings; -1 until it says */
     mc_route route;                     /* of the last call in its queue */
+    int64_t after;                      /* the copy that the last record for it waits for */
+
+    /* The part of a good reply that depends only on the slice, for the last one that began here. */
+    mc_bytes selection;
+    mc_slice selected;
 
     const char *doom; /* why the next tick will give it up, or NULL */
 
@@ -137,6 +145,14 @@ typedef struct {
     int64_t errors[MC_FAILED + 1];
 } mc_counters;
 
+/* The slice that a request gets. It says whether that used `?`, and whether the op keeps state on
+ * its workers. */
+typedef struct {
+    mc_mesh *mesh;
+    mc_slice slice;
+    bool chosen, stateful;
+} mc_target;
+
 typedef struct {
     int64_t at_ms;
     mc_request *request;
@@ -153,7 +169,12 @@ struct mc_core {
     int32_t worker_count, workers_up;
     int64_t supervise_at_ms, beat_at_ms, starting_beats;
 
-    mc_client *clients, *pipelines;
+    int64_t epoch; /* rises whenever a worker's state changes */
+
+    struct mc_form *forms, *last_form;
+    mc_arena *request_arena, *reply_arena; /* reset after each use */
+
+    mc_client *clients, *last_client, *pipelines;
     size_t sweep_at_count;
     mc_meter *unread;
 
@@ -167,6 +188,9 @@ struct mc_core {
 
     mc_action *actions;
     size_t first_action, action_count, action_capacity;
+    mc_copier copier;
+    struct mc_held *held;
+    int64_t released; /* no held action waits for this copy, or an earlier one */
 
     mc_pipeline_reporter report;
     mc_counters counters;
@@ -177,24 +201,48 @@ static inline int64_t mc_core_now_us(const mc_core *core) {
     return core->fine_us > core->now_ms * 1000 ? core->fine_us : core->now_ms * 1000;
 }
 
-/* core.c. Each takes the message, and is false when there is no memory to queue it. To tell a peer
- * that has no rank, pass a worker that has only an address. */
-bool mc_core_emit(mc_core *core, mc_action action);
+static inline bool mc_same_slice(const mc_slice *a, const mc_slice *b) {
+    bool same = a->ndim == b->ndim && a->offset == b->offset;
+    for (int32_t i = 0; same && i < a->ndim; i++)
+        same = a->sizes[i] == b->sizes[i] && a->strides[i] == b->strides[i] &&
+               strcmp(a->labels[i], b->labels[i]) == 0;
+    return same;
+}
+
+/* Starts a job that may copy. What it builds waits for mc_copies_needed. */
+static inline int64_t mc_copies_begin(mc_core *core) {
+    core->copier.allowance = MC_COPY_SLICE;
+    return core->copier.added;
+}
+
+static inline int64_t mc_copies_needed(const mc_core *core, int64_t begun) {
+    return core->copier.added > begun ? core->copier.added : 0;
+}
+
+/* core.c */
+size_t mc_core_held_bytes(const mc_core *core);
+
+/* actions.c. Each takes the message, and is false when there is no memory to queue it. To tell a
+ * peer that has no rank, pass a worker that has only an address. */
+bool mc_core_emit(mc_core *core, mc_action *action);
+bool mc_core_emit_after(mc_core *core, mc_action *action, int64_t after);
 bool mc_core_tell(mc_core *core, const mc_worker *worker, mc_msg *msg);
 bool mc_core_tell_value(mc_core *core, const mc_worker *worker, mc_value record);
 void mc_core_log(mc_core *core, const char *format, ...) __attribute__((format(printf, 2, 3)));
-size_t mc_core_held_bytes(const mc_core *core);
+void mc_core_copy(mc_core *core, size_t budget); /* and releases what waited for that */
+void mc_core_drop_held(mc_core *core, const mc_worker *worker); /* NULL: for anyone */
+
+/* forms.c. Reading fills the origin's spec. It gives NULL for a request that needs the full reader.
+ */
+struct mc_form *mc_form_read(mc_core *core, const mc_bytes *frame, mc_origin *origin);
+mc_status mc_form_target(mc_core *core, struct mc_form *form, const mc_spec *spec,
+                         const mc_target **out, mc_error *err);
+void mc_forms_clear(mc_core *core);
 
 /* clients.c */
 void mc_clients_destroy(mc_core *core);
 
-/* target.c. The slice that `spec` would get now. It says whether that used `?`, and whether the op
- * keeps state on its workers. */
-typedef struct {
-    mc_mesh *mesh;
-    mc_slice slice;
-    bool chosen, stateful;
-} mc_target;
+/* target.c */
 mc_status mc_find_target(mc_core *core, const mc_spec *spec, mc_target *out, mc_error *err);
 
 /* Each says what there is instead. A NULL name is the first mesh. */
@@ -210,8 +258,8 @@ mc_status mc_admit_kept(mc_core *core, mc_worker *worker, int64_t number, mc_msg
 mc_status mc_admit_init(mc_core *core, mc_worker *worker, mc_value step, mc_error *err);
 
 /* calls.c: gives each task its record, cutting the arguments that `split` names. */
-mc_status mc_calls_encode(const mc_core *core, mc_request *request, const mc_origin *origin,
-                          bool chosen, mc_error *err);
+mc_status mc_calls_encode(mc_core *core, mc_request *request, const mc_origin *origin, bool chosen,
+                          mc_error *err);
 
 /* origin.c: copies what an admitted request still needs of its message. */
 mc_status mc_origin_keep(const mc_origin *origin, mc_origin *kept, mc_error *err);

@@ -23,7 +23,7 @@ static bool is_external(const mc_worker *worker) {
 }
 
 static bool order(mc_core *core, mc_action_kind kind, const mc_worker *worker) {
-    return mc_core_emit(core, (mc_action){kind, (int32_t)(worker - core->workers)});
+    return mc_core_emit(core, &(mc_action){kind, (int32_t)(worker - core->workers)});
 }
 
 static void disconnect(mc_core *core, mc_worker *worker, const mc_error *why) {
@@ -34,11 +34,13 @@ static void disconnect(mc_core *core, mc_worker *worker, const mc_error *why) {
     core->workers_up -= worker->state == MC_UP;
     core->counters.workers_lost++;
     worker->state = MC_DOWN;
+    core->epoch++;
     worker->mesh->connected--;
     HASH_DEL(core->workers_by_address, worker);
     mc_tasks_fail_all(core, worker, (mc_fault){MC_WORKER_LOST, why->text});
     mc_bytes_unref(&worker->address);
     mc_bytes_unref(&worker->pulse);
+    mc_core_drop_held(core, worker);
 }
 
 /* The exit of a worker that was given up is a consequence, and not a cause. */
@@ -104,6 +106,7 @@ void mc_worker_dismiss(mc_core *core, mc_bytes address, const mc_error *why) {
 
 static void become_up(mc_core *core, mc_worker *worker) {
     worker->state = MC_UP;
+    core->epoch++;
     worker->up_at_ms = core->now_ms;
     worker->starts++;
     if (core->parked)
@@ -162,6 +165,12 @@ static mc_status find_place(mc_core *core, mc_value hello, mc_worker **out, mc_e
     if (mc_map_get(hello, "mesh").kind)
         MC_TRY(mc_as_text(mc_map_get(hello, "mesh"), "mesh", &name, err));
     MC_TRY(mc_find_mesh(core, name, &mesh, err));
+    mc_value world = mc_map_get(hello, "world_size");
+    if (world.kind == MC_INT && world.integer && world.integer != mesh->count)
+        return mc_fail(err, MC_BAD_ARGUMENT,
+                       "its launcher started %lld workers, and mesh %s has %d; for a part of a "
+                       "mesh, give --first-rank",
+                       (long long)world.integer, mesh->config->name, mesh->count);
     MC_TRY(mc_as_int(mc_map_get(hello, "rank"), "rank", 0, mesh->count - 1, &rank, err));
     *out = &mesh->workers[rank];
     if (!is_external(*out) && (!(*out)->launched || (*out)->given_up || (*out)->state != MC_DOWN))
@@ -286,6 +295,9 @@ static void give_up_stuck(mc_core *core, mc_worker *worker) {
                      : "");
     if (is_external(worker))
         mc_worker_dismiss(core, worker->address, &why);
+    if (is_external(worker) &&
+        worker->pulse.size) /* the handler may keep it from hearing the first */
+        mc_worker_dismiss(core, worker->pulse, &why);
     mc_worker_lose(core, worker, why.text);
 }
 

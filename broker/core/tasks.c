@@ -10,7 +10,9 @@ enum { CAST_LOG_LINES = 10 }; /* a second */
 void mc_request_free(mc_request *request) {
     for (mc_task *task = request->tasks; task < request->tasks + request->count; task++) {
         mc_msg_clear(&task->call);
-        mc_arena_destroy(&task->arena);
+        mc_buffer_unref(task->frame);
+        if (task->arena)
+            mc_arena_destroy(&task->arena);
     }
     mc_kept_destroy(&request->kept);
     mc_arena_destroy(&request->origin.arena);
@@ -40,6 +42,7 @@ static void send_within_credit(mc_core *core, mc_worker *worker) {
         worker->queued--;
         worker->running++;
         worker->running_bytes += task->call_bytes;
+        worker->after = task->after > worker->after ? task->after : worker->after;
         if (!mc_core_tell(core, worker, &task->call))
             miss_record(core, worker);
     }
@@ -207,7 +210,7 @@ static mc_status check_result(mc_core *core, mc_request *request, size_t bytes, 
 static mc_status take_result(mc_core *core, mc_task *task, mc_arena **arena, mc_value result,
                              mc_error *err) {
     mc_request *request = task->request;
-    size_t bytes = mc_value_bytes(result);
+    size_t bytes = result.kind == MC_PACKED ? result.size : mc_value_bytes(result);
     MC_TRY(check_result(core, request, bytes, err));
     if (request->origin.spec.mode == MC_MODE_STREAM)
         return mc_reply_part(core, task, result, (mc_fault){MC_OK}, err);

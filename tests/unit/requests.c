@@ -252,6 +252,7 @@ static void a_client_that_does_not_read_harms_only_itself(void **state) {
     rig.clients[0].deaf = true;
     REQUEST(0, "'id':0");
     rig_answer(0, rig_sent(0), bytes_of(600000));
+    rig_advance(0);
     expect(rig_reply(0), "{'ok':true}");
     for (int id = 1; id <= 1500; id++)
         REQUEST(0, "'id':%d", id);

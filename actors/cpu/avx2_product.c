@@ -4,10 +4,11 @@
 #include "actors/cpu/jobs.h"
 
 #include <math.h>
+#include <string.h>
 
-/* ---- Up to eight rows: dot products, with the weight decoded in registers. ---- */
+/* ---- Reading the weight, a step at a time. ---- */
 
-enum { DOT_ROWS = 4, STEP = 32, AHEAD = 2048 };
+enum { STEP = 32, ROW_SCALES = MC_PRODUCT_DEPTH / STEP + 8, COLUMN_SCALES = MC_PRODUCT_DEPTH + 8 };
 
 /* Whole steps of one row of the weight. Its first block has `head` elements left. */
 typedef struct {
@@ -18,14 +19,13 @@ typedef struct {
 
 /* Integer operations decode float8 faster than the processor's float16 conversion. Adding 128 to a
  * magnitude, or for a subnormal what a table says, gives the exponent and mantissa of a normal
- * float32, which only have to be shifted into place. Values come out too small by a power of two
- * and in another order; `prepare_x` makes up for both. NaN and infinity are left to the caller,
+ * float32, which only have to be shifted into place. Values come out too small by `shortfall`,
+ * and in another order. NaN and infinity are left to the caller,
  * who finds them in `largest`. */
-MC_TEMPLATE void decode_step(mc_dtype format, const void *at, __m256 w[4], __m256i *largest) {
+MC_TEMPLATE void decode_step(mc_dtype format, __m256i codes, __m256 w[4], __m256i *largest) {
     const int mantissa = format == MC_E4M3 ? 3 : 2;
     __m128i table = format == MC_E4M3 ? _mm_set_epi64x(0x80, 0x7F7E7D7C79766F00)
                                       : _mm_set_epi64x(0x80, (int64_t)0x808080807F7E7B00);
-    __m256i codes = _mm256_loadu_si256(at);
     __m256i magnitudes = _mm256_and_si256(codes, _mm256_set1_epi8(0x7F));
     __m256i signs = _mm256_srli_epi16(_mm256_xor_si256(codes, magnitudes), 7 - mantissa);
     *largest = _mm256_max_epu8(*largest, magnitudes);
@@ -41,16 +41,82 @@ MC_TEMPLATE void decode_step(mc_dtype format, const void *at, __m256 w[4], __m25
     }
 }
 
-/* The first `count` columns of x, to match decode_step. A value that this overflows gives a result
- * that is not finite. */
-static void prepare_x(const mc_product *p, int64_t count, float *to) {
-    __m256 factor = _mm256_set1_ps(p->weight->dtype == MC_E4M3 ? 0x1p104F : 0x1p80F);
+static float shortfall(mc_dtype format) {
+    return format == MC_E4M3 ? 0x1p104F : 0x1p80F;
+}
+
+MC_TEMPLATE bool all_finite(mc_dtype format, __m256i largest) {
+    __m256i limit = _mm256_set1_epi8(format == MC_E4M3 ? 0x7E : 0x7B);
+    return !_mm256_movemask_epi8(_mm256_cmpgt_epi8(largest, limit));
+}
+
+static bool has_scale_per_step(const mc_operand *weight) {
+    const mc_blocks *b = &weight->blocks;
+    return !weight->scaling || b->grid_cols == 1 || b->block_cols % STEP == 0;
+}
+
+/* What to multiply by, for each block that those columns of a row touch. `to` has room for whole
+ * vectors. */
+static void read_scales(const mc_operand *weight, int64_t row, int64_t col, int64_t count,
+                           float *to) {
+    const mc_blocks *b = &weight->blocks;
+    int64_t first = row / b->block_rows * b->grid_cols + col / b->block_cols;
+    int64_t blocks = mc_blocks_in(col % b->block_cols + count, b->block_cols);
+    mc_avx2_kernels.widen(mc_float_at(weight->scales, weight->scale_dtype, first),
+                          weight->scale_dtype, blocks, to);
+    for (float *at = to; weight->scaling == MC_SCALE && at < to + blocks; at += 8)
+        _mm256_storeu_ps(at, _mm256_div_ps(_mm256_set1_ps(1), _mm256_loadu_ps(at)));
+}
+
+/* If all rows share scales that change within a step, as columnwise ones do: gives `to`, with one
+ * for each of the first `count` columns. Otherwise NULL. */
+static const float *column_scales(const mc_product *p, int64_t count, float *to) {
+    const mc_blocks *b = &p->weight->blocks;
+    if (has_scale_per_step(p->weight) || b->grid_rows > 1 || count == 0)
+        return NULL;
+    memset(to, 0, COLUMN_SCALES * sizeof *to);
+    read_scales(p->weight, 0, p->window.col, count, to);
+    for (int64_t k = 0; k < count; k++)
+        if (!isfinite(to[k])) /* a reciprocal may have overflowed */
+            return NULL;
+    for (int64_t k = count - 1; b->block_cols > 1 && k >= 0; k--)
+        to[k] = to[(p->window.col % b->block_cols + k) / b->block_cols];
+    return to;
+}
+
+/* With a scale for each step in `scales`, or with 1 for all if they change within a step. */
+static weight_row stored_row(const mc_product *p, int64_t row, int64_t count, float *scales) {
+    const mc_operand *weight = p->weight;
+    const mc_blocks *b = &weight->blocks;
+    weight_row w = {mc_float_at(weight->data, weight->dtype, row * b->cols + p->window.col), count,
+                    count, count, scales};
+    scales[0] = 1;
+    if (weight->scaling && has_scale_per_step(weight)) {
+        w.block = b->block_cols;
+        w.head = w.block - p->window.col % w.block;
+        read_scales(weight, row, p->window.col, count, scales);
+    }
+    return w;
+}
+
+/* ---- Up to eight rows: dot products, with the weight decoded in registers. ---- */
+
+enum { DOT_ROWS = 4, AHEAD = 2048 };
+
+/* The first `count` columns of x, to match decode_step, and times any column scales. A value that
+ * this overflows gives a result that is not finite. */
+static void prepare_x(const mc_product *p, int64_t count, const float *columns, float *to) {
+    __m256 factor = _mm256_set1_ps(shortfall(p->weight->dtype));
     for (int64_t m = 0; m < p->x_rows; m++)
-        for (int64_t k = 0; k < count; k += STEP)
-            for (int i = 0; i < 2; i++, to += 16) {
-                const float *x = p->x + m * p->window.cols + k + 8 * i;
+        for (int64_t step = 0; step < count; step += STEP)
+            for (int64_t k = step; k < step + 16; k += 8, to += 16) {
+                const float *x = p->x + m * p->window.cols + k;
                 __m256 a = _mm256_mul_ps(_mm256_loadu2_m128(x + 16, x), factor);
                 __m256 b = _mm256_mul_ps(_mm256_loadu2_m128(x + 20, x + 4), factor);
+                if (columns) {
+                    a = _mm256_mul_ps(a, _mm256_loadu2_m128(columns + k + 16, columns + k));
+                    b = _mm256_mul_ps(b, _mm256_loadu2_m128(columns + k + 20, columns + k + 4));
+                }
                 _mm256_store_ps(to, _mm256_shuffle_ps(a, b, 0x88));
                 _mm256_store_ps(to + 8, _mm256_shuffle_ps(a, b, 0xDD));
             }
@@ -83,7 +149,7 @@ MC_TEMPLATE bool dot_as(mc_dtype dtype, int rows, const float *x, int64_t stride
         const void *at = mc_float_at(w.data, dtype, k);
         mc_prefetch(at, AHEAD);
         if (mc_dtype_is_float8(dtype)) {
-            decode_step(dtype, at, values, &largest);
+            decode_step(dtype, _mm256_loadu_si256(at), values, &largest);
         } else {
             MC_UNROLL
             for (int i = 0; i < 4; i++)
@@ -94,8 +160,7 @@ MC_TEMPLATE bool dot_as(mc_dtype dtype, int rows, const float *x, int64_t stride
             sums[m] = _mm256_fmadd_ps(dot_step(values, x + m * stride + k),
                                       _mm256_set1_ps(*w.scales), sums[m]);
     }
-    __m256i limit = _mm256_set1_epi8(dtype == MC_E4M3 ? 0x7E : 0x7B);
-    bool finite = !_mm256_movemask_epi8(_mm256_cmpgt_epi8(largest, limit));
+    bool finite = all_finite(dtype, largest);
     MC_UNROLL
     for (int m = 0; m < rows; m++) {
         dots[m] = sum_lanes(sums[m]);
@@ -124,43 +189,22 @@ static bool dot(const mc_product *p, mc_dtype dtype, const weight_row *w, float 
     return finite;
 }
 
-/* Straight from the weight, which needs one scale for all of each step. `scales` has room for
- * whole vectors, and begins with 1 if the weight has none. */
-static bool dot_stored(const mc_product *p, int64_t row, int64_t count, float *scales,
-                       float *dots) {
-    const mc_operand *weight = p->weight;
-    const mc_blocks *b = &weight->blocks;
-    int64_t col = p->window.col;
-    weight_row w = {mc_float_at(weight->data, weight->dtype, row * b->cols + col), count, count,
-                    count, scales};
-    if (weight->scaling) {
-        if (b->grid_cols > 1 && b->block_cols % STEP)
-            return false;
-        w.block = b->block_cols;
-        w.head = w.block - col % w.block;
-        int64_t first = row / b->block_rows * b->grid_cols + col / w.block;
-        int64_t blocks = 1 + mc_blocks_in(count - w.head, w.block);
-        mc_avx2_kernels.widen(mc_float_at(weight->scales, weight->scale_dtype, first),
-                              weight->scale_dtype, blocks, scales);
-        for (float *at = scales; weight->scaling == MC_SCALE && at < scales + blocks; at += 8)
-            _mm256_storeu_ps(at, _mm256_div_ps(_mm256_set1_ps(1), _mm256_loadu_ps(at)));
-    }
-    return dot(p, weight->dtype, &w, dots);
-}
-
-/* What dot_stored cannot do, or does not trust, is done on a row in float32. */
-static void multiply_by_dots(const mc_product *p) {
+/* What cannot be read as it is stored, or is not trusted then, is done on a row in float32. */
+static void multiply_by_dots(const mc_product *p, int64_t whole, const float *columns) {
     static const float one = 1;
-    float scales[MC_PRODUCT_DEPTH / STEP + 8] = {1};
+    float scales[ROW_SCALES] = {0};
     mc_window all = p->window;
-    int64_t whole = all.cols / STEP * STEP;
     float *w = p->scratch + p->x_rows * whole;
+    bool direct = whole && (columns || has_scale_per_step(p->weight));
     if (mc_dtype_is_float8(p->weight->dtype))
-        prepare_x(p, whole, p->scratch);
+        prepare_x(p, whole, columns, p->scratch);
     for (int64_t n = 0; n < all.rows; n++) {
         float dots[2 * DOT_ROWS] = {0};
-        int64_t row = all.row + n;
-        int64_t from = whole && dot_stored(p, row, whole, scales, dots) ? whole : 0;
+        int64_t row = all.row + n, from = 0;
+        if (direct) {
+            weight_row stored = stored_row(p, row, whole, scales);
+            from = dot(p, p->weight->dtype, &stored, dots) ? whole : 0;
+        }
         if (from < all.cols)
             mc_operand_read(&mc_avx2_kernels, p->weight,
                             (mc_window){row, 1, all.col + from, all.cols - from}, w + from);
@@ -176,7 +220,7 @@ static void multiply_by_dots(const mc_product *p) {
 
 /* ---- More rows: outer products of 16 rows of x with six rows of the weight. ---- */
 
-enum { X_ROWS = 16, W_ROWS = 6, DEPTH = 1024, LINE = 64 };
+enum { X_ROWS = 16, W_ROWS = 6, DEPTH = 512, LINE = 64 };
 
 /* Padded, so that rows do not share sets of the cache. */
 typedef float weight_tile[W_ROWS][DEPTH + 16];
@@ -223,18 +267,76 @@ static void outer_products(const float *x, weight_tile w, int64_t depth, const v
     }
 }
 
+/* The codes of a step, in the order that decode_step undoes. */
+MC_TEMPLATE __m256i load_shuffled(const uint8_t *at) {
+    __m256i fours = _mm256_permutevar8x32_epi32(_mm256_loadu_si256((const void *)at),
+                                                _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
+    __m128i order = _mm_setr_epi8(0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14, 11, 15);
+    return _mm256_shuffle_epi8(fours, _mm256_broadcastsi128_si256(order));
+}
+
+/* The next `count` values of a row, which it moves past them. False if a code is not finite, or a
+ * scale is too large to take the shortfall. */
+MC_TEMPLATE bool decode_as(mc_dtype format, weight_row *row, int64_t count, const float *columns,
+                           float *to) {
+    weight_row w = *row;
+    __m256i largest = _mm256_setzero_si256();
+    __m256 values[4], up = _mm256_set1_ps(shortfall(format));
+    __m256 factor = _mm256_mul_ps(_mm256_set1_ps(*w.scales), up), sum = factor;
+    for (int64_t k = 0; k < count; k += STEP) {
+        if (k == w.head) {
+            w.head += w.block;
+            factor = _mm256_mul_ps(_mm256_set1_ps(*++w.scales), up);
+            sum = _mm256_add_ps(sum, factor);
+        }
+        decode_step(format, load_shuffled((const uint8_t *)w.data + k), values, &largest);
+        MC_UNROLL
+        for (int64_t i = 0; i < 4; i++) {
+            __m256 value = _mm256_mul_ps(values[i], factor);
+            if (columns)
+                value = _mm256_mul_ps(value, _mm256_loadu_ps(columns + k + 8 * i));
+            _mm256_store_ps(to + k + 8 * i, value);
+        }
+    }
+    *row = (weight_row){(const uint8_t *)w.data + count, 0, w.head - count, w.block, w.scales};
+    return all_finite(format, largest) && isfinite(_mm256_cvtss_f32(sum));
+}
+
+static bool decode(mc_dtype format, weight_row *row, int64_t count, const float *columns,
+                   int64_t k, float *to) {
+    return columns ? MC_WITH_FLOAT8(format, decode_as, row, count, columns + k, to)
+                   : MC_WITH_FLOAT8(format, decode_as, row, count, NULL, to);
+}
+
+typedef struct {
+    _Alignas(LINE) weight_tile w;
+    float scales[W_ROWS][ROW_SCALES];
+    int64_t whole; /* how many columns `decode` may read */
+    const float *columns;
+} tiles;
+
 /* Up to six rows of the window, from its row `n`. */
-static void multiply_rows(const mc_product *p, int64_t n, weight_tile w) {
+static void multiply_rows(const mc_product *p, int64_t n, tiles *t) {
     const mc_operand *weight = p->weight;
     mc_window all = p->window;
-    int64_t rows = mc_least(W_ROWS, all.rows - n), cols = weight->blocks.cols;
+    int64_t rows = mc_least(W_ROWS, all.rows - n), cols = weight->blocks.cols, row = all.row + n;
     float sums[MC_AVX2_PRODUCT_ROWS / X_ROWS][W_ROWS][X_ROWS] = {0};
+    weight_row stored[W_ROWS] = {0};
+    for (int64_t i = 0; t->whole && i < rows; i++)
+        stored[i] = stored_row(p, row + i, t->whole, t->scales[i]);
     for (int64_t k = 0; k < all.cols; k += DEPTH) {
-        int64_t depth = mc_least(DEPTH, all.cols - k), row = all.row + n, col = all.col + k;
-        for (int64_t i = 0; i < rows; i++)
-            mc_operand_read(&mc_avx2_kernels, weight, (mc_window){row + i, 1, col, depth}, w[i]);
+        int64_t depth = mc_least(DEPTH, all.cols - k), col = all.col + k;
+        int64_t whole = mc_least(DEPTH, t->whole - k);
+        for (int64_t i = 0; i < rows; i++) {
+            bool decoded =
+                whole > 0 && decode(weight->dtype, &stored[i], whole, t->columns, k, t->w[i]);
+            int64_t from = decoded ? whole : 0;
+            if (from < depth)
+                mc_operand_read(&mc_avx2_kernels, weight,
+                                (mc_window){row + i, 1, col + from, depth - from}, t->w[i] + from);
+        }
         for (int64_t m = 0; m < p->x_rows; m += X_ROWS)
-            outer_products(p->scratch + m * all.cols + k * X_ROWS, w, depth,
+            outer_products(p->scratch + m * all.cols + k * X_ROWS, t->w, depth,
                            mc_float_at(weight->data, weight->dtype, row * cols + col),
                            weight->dtype, cols * mc_float_bytes(weight->dtype), sums[m / X_ROWS]);
     }
@@ -243,16 +345,21 @@ static void multiply_rows(const mc_product *p, int64_t n, weight_tile w) {
             p->y[m * all.rows + n + i] += sums[m / X_ROWS][i][m % X_ROWS];
 }
 
-static void multiply_by_tiles(const mc_product *p) {
-    _Alignas(LINE) weight_tile w = {0};
+static void multiply_by_tiles(const mc_product *p, int64_t whole, const float *columns) {
+    bool direct =
+        mc_dtype_is_float8(p->weight->dtype) && (columns || has_scale_per_step(p->weight));
+    tiles t = {.whole = direct ? whole : 0, .columns = columns};
     pack_x(p, p->scratch);
     for (int64_t n = 0; n < p->window.rows; n += W_ROWS)
-        multiply_rows(p, n, w);
+        multiply_rows(p, n, &t);
 }
 
 void mc_avx2_product(const mc_product *product) {
+    _Alignas(LINE) float room[COLUMN_SCALES];
+    int64_t whole = product->window.cols / STEP * STEP;
+    const float *columns = column_scales(product, whole, room);
     if (product->x_rows <= 2 * DOT_ROWS)
-        multiply_by_dots(product);
+        multiply_by_dots(product, whole, columns);
     else
-        multiply_by_tiles(product);
+        multiply_by_tiles(product, whole, columns);
 }

@@ -50,17 +50,22 @@ void mc_cpu_amax(const mc_kernels *kernels, const mc_amax_job *job) {
     }
 }
 
-/* A strip that fits in cache is cast from there, while the next one is fetched. */
+/* A strip that fits in cache is cast from there, while the next one is fetched. Given that one, it
+ * measures each of its rows on arrival, before the rest push it out of the nearer caches. */
 static void cast(const mc_kernels *kernels, const mc_quantize_job *job, const strip *s,
-                 const float *scales) {
+                 const float *scales, const strip *next, float *next_amax) {
     enum { CACHE_BYTES = 4 << 20, STREAM_BYTES = 2048 };
     int64_t span = s->rows > 1 ? s->rows * s->stride : s->top.count;
     int64_t ahead = span * mc_float_bytes(job->dtype);
     if (job->given || ahead > CACHE_BYTES)
         ahead = STREAM_BYTES;
-    for (int64_t row = 0; row < s->rows; row++)
+    memset(next_amax, 0, (size_t)next->count * sizeof *next_amax);
+    for (int64_t row = 0; row < s->rows; row++) {
         kernels->cast(mc_run_moved(s->top, row * s->stride), scales, job->format,
                       job->q + s->start + row * s->stride, ahead);
+        if (row < next->rows)
+            kernels->amax(mc_run_moved(next->top, row * s->stride), 1, 0, next_amax);
+    }
 }
 
 /* Of the only block. */
@@ -76,21 +81,27 @@ static void cast_and_measure(const mc_kernels *kernels, const mc_quantize_job *j
 }
 
 void mc_cpu_quantize(const mc_kernels *kernels, const mc_quantize_job *job) {
-    _Alignas(64) float scales[STRIP_BLOCKS];
+    _Alignas(64) float held[2][STRIP_BLOCKS];
     mc_blocks b = flatten(job->blocks);
-    for (int64_t first = 0; first < b.grid_rows * b.grid_cols;) {
-        strip s = strip_at(job->x, job->dtype, &b, first);
+    int64_t blocks = b.grid_rows * b.grid_cols;
+    /* Lone columns are measured faster several rows at once. */
+    bool ahead = !job->given && b.block_rows > 1 && b.block_cols > 1;
+    for (int64_t first = 0, turn = 0; first < blocks; turn ^= 1) {
+        strip s = strip_at(job->x, job->dtype, &b, first), next = {0};
+        float *scales = held[turn];
         if (job->given)
             kernels->widen(mc_float_at(job->given, MC_FLOAT32, first), MC_FLOAT32, s.count, scales);
-        else
+        else if (first == 0 || !ahead)
             measure(kernels, &s, scales);
         if (job->rule != MC_RULE_GIVEN)
             kernels->choose_scales(job, first, s.count, scales);
+        first += s.count;
+        if (ahead && first < blocks)
+            next = strip_at(job->x, job->dtype, &b, first);
         if (job->seen_amax)
             cast_and_measure(kernels, job, s.top, scales);
         else
-            cast(kernels, job, &s, scales);
-        first += s.count;
+            cast(kernels, job, &s, scales, &next, held[!turn]);
     }
 }
 

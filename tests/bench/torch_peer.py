@@ -37,6 +37,7 @@ def main():
     side = int(sys.argv[1])
     data = bytearray(sys.stdin.buffer.read(4 * side * side))
     typed = cache(torch.frombuffer(data, dtype=torch.float32).view(side, side).clone().to)
+    torch.ones(1 << 30, dtype=torch.uint8)  # faults in a heap, which malloc then keeps
     for line in sys.stdin.buffer:
         mode, dtype, high, wide, rule = line.decode().split()
         recipe = int(high), int(wide), rule == "mx"

@@ -142,6 +142,45 @@ static void extreme_magnitudes(void **state) {
         }
 }
 
+/* The same where only a row's last block has such a scale. */
+static void one_extreme_scale(void **state) {
+    int backend = backend_of(state);
+    enum { DEPTH = 64 };
+    static const float extremes[] = {0x1p110F, 0x1p-110F, 0x1.8p-130F, NAN};
+    uint8_t codes[DEPTH];
+    float x[16 * DEPTH], scales[DEPTH];
+    memset(codes, 0x01, sizeof codes);
+    for (int i = 0; i < COUNT_OF(x); i++)
+        x[i] = 0x1p-8F;
+    for (int i = 0; i < 16 * COUNT_OF(extremes); i++) {
+        mc_blocks blocks = mc_blocks_new(1, DEPTH, 0, i & 1 ? 1 : 32);
+        for (int64_t j = 0; j < blocks.grid_cols; j++)
+            scales[j] = j + 1 < blocks.grid_cols ? 1 : extremes[i / 16];
+        mc_linear_job job = {{x, MC_FLOAT32, mc_blocks_new(i & 2 ? 1 : 16, DEPTH, 0, 0)},
+                             {codes, i & 4 ? MC_E4M3 : MC_E5M2, blocks,
+                              i & 8 ? MC_SCALE : MC_SCALE_INV, MC_FLOAT32, scales}};
+        check_linear(backend, job);
+    }
+}
+
+/* Blocks of full height, some of which straddle a tile or a panel. */
+static void scales_by_column(void **state) {
+    int backend = backend_of(state);
+    enum { WIDTH = 7, DEPTH = 4300 };
+    static const int64_t widths[] = {1, 7, 96, 1000};
+    for (int i = 0; i < 6 * COUNT_OF(widths); i++) {
+        int64_t height = heights[i % 3];
+        mc_linear_job job = {{normal_values(MC_FLOAT32, height * DEPTH), MC_FLOAT32,
+                              mc_blocks_new(height, DEPTH, 0, 0)},
+                             {.dtype = float8_dtypes[i % 2],
+                              .blocks = mc_blocks_new(WIDTH, DEPTH, 0, widths[i / 6])}};
+        job.weight.data = normal_values(job.weight.dtype, WIDTH * DEPTH);
+        while (!job.weight.scaling)
+            add_scales(&job.weight);
+        check_linear(backend, job);
+    }
+}
+
 static int thread_count(void) {
     DIR *tasks = opendir("/proc/self/task");
     require(tasks, "cannot list threads");
@@ -171,6 +210,8 @@ int main(void) {
         ON_BOTH(several_panels),
         ON_BOTH(every_code_as_a_weight),
         ON_BOTH(extreme_magnitudes),
+        ON_BOTH(one_extreme_scale),
+        ON_BOTH(scales_by_column),
     };
     return cmocka_run_group_tests(tests, open_backends, close_backends);
 }

@@ -19,7 +19,7 @@ typedef struct {
 
 /* Integer operations decode float8 faster than the processor's float16 conversion. Adding 128 to a
  * magnitude, or for a subnormal what a table says, gives the exponent and mantissa of a normal
- * float32, which only have to be shifted into place. Values come out too small by `shortfall`,
+ * float32, which only have to be shifted into place. Values come out divided by `shortfall`,
  * and in another order. NaN and infinity are left to the caller,
  * who finds them in `largest`. */
 MC_TEMPLATE void decode_step(mc_dtype format, __m256i codes, __m256 w[4], __m256i *largest) {
@@ -27,7 +27,8 @@ MC_TEMPLATE void decode_step(mc_dtype format, __m256i codes, __m256 w[4], __m256
     __m128i table = format == MC_E4M3 ? _mm_set_epi64x(0x80, 0x7F7E7D7C79766F00)
                                       : _mm_set_epi64x(0x80, (int64_t)0x808080807F7E7B00);
     __m256i magnitudes = _mm256_and_si256(codes, _mm256_set1_epi8(0x7F));
-    __m256i signs = _mm256_srli_epi16(_mm256_xor_si256(codes, magnitudes), 7 - mantissa);
+    /* A shuffle gives 0 where the index is negative, so this is the opposite sign. */
+    __m256i signs = _mm256_shuffle_epi8(_mm256_set1_epi8((char)(1 << mantissa)), codes);
     *largest = _mm256_max_epu8(*largest, magnitudes);
     __m256i raise = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(table),
                                         _mm256_min_epu8(magnitudes, _mm256_set1_epi8(8)));
@@ -35,14 +36,14 @@ MC_TEMPLATE void decode_step(mc_dtype format, __m256i codes, __m256 w[4], __m256
     __m256i pairs[2] = {_mm256_unpacklo_epi8(fields, signs), _mm256_unpackhi_epi8(fields, signs)};
     MC_UNROLL
     for (int i = 0; i < 2; i++) {
-        __m256i odd = _mm256_andnot_si256(_mm256_set1_epi32(0xFFFF), pairs[i]);
         w[2 * i] = _mm256_castsi256_ps(_mm256_slli_epi32(pairs[i], 23 - mantissa));
-        w[2 * i + 1] = _mm256_castsi256_ps(_mm256_slli_epi32(odd, 7 - mantissa));
+        w[2 * i + 1] = _mm256_castsi256_ps(
+            _mm256_mullo_epi16(pairs[i], _mm256_set1_epi32(1 << (23 - mantissa))));
     }
 }
 
 static float shortfall(mc_dtype format) {
-    return format == MC_E4M3 ? 0x1p104F : 0x1p80F;
+    return format == MC_E4M3 ? -0x1p104F : -0x1p80F;
 }
 
 MC_TEMPLATE bool all_finite(mc_dtype format, __m256i largest) {
@@ -58,7 +59,7 @@ static bool has_scale_per_step(const mc_operand *weight) {
 /* What to multiply by, for each block that those columns of a row touch. `to` has room for whole
  * vectors. */
 static void read_scales(const mc_operand *weight, int64_t row, int64_t col, int64_t count,
-                           float *to) {
+                        float *to) {
     const mc_blocks *b = &weight->blocks;
     int64_t first = row / b->block_rows * b->grid_cols + col / b->block_cols;
     int64_t blocks = mc_blocks_in(col % b->block_cols + count, b->block_cols);
@@ -222,7 +223,8 @@ static void multiply_by_dots(const mc_product *p, int64_t whole, const float *co
 
 enum { X_ROWS = 16, W_ROWS = 6, DEPTH = 512, LINE = 64 };
 
-/* Padded, so that rows do not share sets of the cache. */
+/* Small enough to stay in the first-level cache as x streams by, and padded so that its rows do not
+ * share sets there. */
 typedef float weight_tile[W_ROWS][DEPTH + 16];
 
 /* In groups of 16 rows, each transposed and padded with zeros. */
@@ -302,8 +304,8 @@ MC_TEMPLATE bool decode_as(mc_dtype format, weight_row *row, int64_t count, cons
     return all_finite(format, largest) && isfinite(_mm256_cvtss_f32(sum));
 }
 
-static bool decode(mc_dtype format, weight_row *row, int64_t count, const float *columns,
-                   int64_t k, float *to) {
+static bool decode(mc_dtype format, weight_row *row, int64_t count, const float *columns, int64_t k,
+                   float *to) {
     return columns ? MC_WITH_FLOAT8(format, decode_as, row, count, columns + k, to)
                    : MC_WITH_FLOAT8(format, decode_as, row, count, NULL, to);
 }

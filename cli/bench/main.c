@@ -149,12 +149,18 @@ static mc_status run_local(session *s, mc_config **config, mc_broker **broker, m
 }
 
 static void parse(int argc, char **argv, session *s) {
-    static const struct option options[] = {{"connect", 1, NULL, 'c'}, {"local", 1, NULL, 'l'},
-                                            {"mesh", 1, NULL, 'm'},    {"select", 1, NULL, 's'},
-                                            {"time-ms", 1, NULL, 't'}, {"size", 1, NULL, 'n'},
-                                            {"kernels", 1, NULL, 'k'}, {"json", 0, NULL, 'j'},
-                                            {"help", 0, NULL, 'h'},    {0}};
-    for (int option; (option = mc_cli_option(argc, argv, options, help)) != -1;) {
+    static const struct option options[] = {{"connect", 1, NULL, 'c'},
+                                            {"local", 1, NULL, 'l'},
+                                            {"mesh", 1, NULL, 'm'},
+                                            {"select", 1, NULL, 's'},
+                                            {"time-ms", 1, NULL, 't'},
+                                            {"size", 1, NULL, 'n'},
+                                            {"kernels", 1, NULL, 'k'},
+                                            {"json", 0, NULL, 'j'},
+                                            {"help", 0, NULL, 'h'},
+                                            MC_KEY_OPTIONS,
+                                            {0}};
+    for (int option; (option = mc_client_option(argc, argv, options, help)) != -1;) {
         s->json |= option == 'j';
         if (option == 'c')
             s->endpoint = optarg;

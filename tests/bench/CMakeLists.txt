@@ -1,7 +1,3 @@
-if(NOT TARGET mc_measure)
-  add_subdirectory(../../cli/bench cli)
-endif()
-
 add_library(mc_bench_support STATIC children.c report.c)
 target_link_libraries(mc_bench_support PUBLIC mc_measure)
 target_compile_definitions(mc_bench_support PUBLIC BENCH_BUILD="${PROJECT_BINARY_DIR}")

@@ -31,14 +31,18 @@ static void report_rate(const bench_side *ours, const bench_side *peer, bench_ta
 
 static void rate(int launch) {
     bench_echo echo = {SMALL, 1000, 1};
-    bench_side *sides[] = {bench_meshcast_echo(echo, launches[launch]), bench_proxy(echo, false),
-                           bench_proxy(echo, true), bench_nats(echo), NULL};
-    bench_interleave(sides);
+    bench_side *ours = bench_meshcast_echo(echo, launches[launch]);
+    bench_side *proxy = bench_proxy(echo, false), *tuned = bench_proxy(echo, true);
+    /* NATS's client gathers messages for a millisecond, so a shallow queue could hold it back. */
+    bench_side *nats = bench_nats(echo), *deeper = bench_nats((bench_echo){SMALL, 4000, 1});
+    deeper->name = "NATS 4000 deep";
+    bench_interleave((bench_side *[]){ours, proxy, tuned, nats, deeper, NULL});
     bench_target target = launch == PROCESSES ? at_least(1) : BENCH_SHOWN;
-    report_rate(sides[0], sides[1], target);
-    report_rate(sides[0], sides[2], BENCH_SHOWN);
-    report_rate(sides[0], sides[3], target);
-    report_cpu(sides[0], sides[1]);
+    report_rate(ours, proxy, target);
+    report_rate(ours, tuned, BENCH_SHOWN);
+    report_rate(ours, nats, target);
+    report_rate(ours, deeper, BENCH_SHOWN);
+    report_cpu(ours, proxy);
 }
 
 static void latency(int launch) {

@@ -27,7 +27,7 @@ def cast(x, high, wide, mx):
 
 @cache
 def compiled(*_recipe):
-    """Anew for each recipe: past a few variants of one function, Dynamo would fall back to eager."""
+    """Anew for each recipe: Dynamo compiles only a few variants of one function."""
     torch.compiler.reset()
     return torch.compile(cast, dynamic=False, fullgraph=True)
 

@@ -1,4 +1,5 @@
 include(config.cmake)
+add_subdirectory(metrics)
 
 add_library(mc_core STATIC
   core/actions.c core/forms.c core/admit.c core/broker_actor.c core/calls.c core/clients.c core/core.c core/deadlines.c
@@ -9,4 +10,4 @@ target_link_libraries(mc_core PUBLIC mc_codec)
 add_library(mc_broker STATIC broker.c command.c launcher.c shell.c sockets.c
   pipeline/deliver.c pipeline/formats.c pipeline/inlet.c pipeline/outlet.c pipeline/pipeline.c
   pipeline/port.c pipeline/status.c pipeline/steps.c)
-target_link_libraries(mc_broker PUBLIC mc_core mc_config mc_json mc_wire Threads::Threads)
+target_link_libraries(mc_broker PUBLIC mc_core mc_config mc_json mc_metrics mc_wire Threads::Threads)

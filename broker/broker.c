@@ -1,18 +1,23 @@
 /* The owner's side of the broker's zactor. */
 #include "broker/broker.h"
 
+#include "broker/metrics/server.h"
 #include "broker/shell.h"
 
 struct mc_broker {
     mc_shell shell;
     mc_launcher_options launcher;
     zactor_t *actor;
+    mc_metrics *metrics;
 };
 
 static mc_status assemble(mc_broker *broker, const mc_config *config,
                           const mc_launcher_options *launcher, mc_error *err) {
     broker->launcher = *launcher;
     MC_TRY(mc_shell_open(&broker->shell, config, &broker->launcher, err));
+    if (config->metrics)
+        MC_TRY(mc_metrics_start(config->metrics, broker->shell.sockets.inner_endpoint,
+                                &broker->metrics, err));
     broker->actor = zactor_new(mc_shell_actor, &broker->shell);
     return broker->actor ? MC_OK : mc_fail_memory(err);
 }
@@ -75,6 +80,7 @@ void mc_broker_destroy(mc_broker **broker) {
     if (!*broker)
         return;
 
+    mc_metrics_destroy(&(*broker)->metrics);
     zactor_destroy(&(*broker)->actor);
     mc_shell_close(&(*broker)->shell);
     free(*broker);

@@ -17,6 +17,21 @@ const char *mc_show_text(mc_arena *arena, mc_value value);
 /* One line of JSON. Without `with_data`, tensors have only their dtype and shape. */
 void mc_show_json(mc_value value, bool with_data);
 
+/* The integer under `key`, or -1 if there is none. */
+double mc_show_number(mc_value map, const char *key);
+
+typedef struct {
+    char text[16];
+} mc_amount;
+
+/* In `width` characters, 3 or 4, with a prefix for each power of `base`: "1.2k", ".5G". A negative
+ * amount is "-". */
+mc_amount mc_show_amount(double amount, int base, int width);
+
+/* The bucket of a status's histogram that holds a quantile, as "<=2.5ms", counting only what came
+ * after the histogram `earlier` (or nil). Empty if nothing did. */
+mc_amount mc_show_quantile(mc_value histogram, mc_value earlier, double quantile);
+
 /* A table of `rows` under a header. Columns appear as they are first filled. */
 enum { MC_TABLE_COLUMNS = 40 };
 typedef struct {

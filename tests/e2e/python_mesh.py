@@ -4,8 +4,10 @@ import ctypes
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -24,17 +26,22 @@ def python_mesh(shape, **keys):
     return mesh(shape, command=json.dumps(COMMAND), **keys)
 
 
+@contextmanager
+def external(link, rank, **env):
+    """A worker that no broker launched."""
+    place = {"MESHCAST_WORKER_CONNECT": link, "MESHCAST_WORKER_RANK": str(rank)}
+    env = {**os.environ, **ENV, **place, **env}
+    with subprocess.Popen(COMMAND, env=env, stderr=subprocess.PIPE, text=True) as worker:
+        try:
+            yield worker
+        finally:
+            worker.kill()
+
+
 def kill(broker):
-    """Kills a broker, and removes the folder of the workers' socket, which it cannot."""
-    sockets = Path(f"/proc/{broker.process.pid}/fd")
-    own = {os.readlink(fd).removeprefix("socket:[")[:-1] for fd in sockets.iterdir()}
-    rows = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
-    (path,) = {Path(row[-1]) for row in rows if row[6] in own and row[-1].endswith("/workers")}
     broker.exit_status = -signal.SIGKILL
     broker.process.kill()
     broker.process.wait()
-    path.unlink()
-    path.parent.rmdir()
 
 
 def base_of(array):
@@ -80,6 +87,11 @@ def wait(ctx, mark):
 @actor.op
 def hold_gil(seconds):
     return ctypes.PyDLL(None).sleep(seconds)
+
+
+@actor.op
+def nap(seconds):
+    time.sleep(seconds)
 
 
 @actor.op

@@ -322,12 +322,14 @@ def test_a_broker_that_dies_fails_its_calls_and_the_next_one_serves(up, tmp_path
     config = f"listen: ipc://{tmp_path}/s\n" + mesh("gpu=1")
     broker = up(config)
     with meshcast.Client(broker.endpoint, patience_s=600) as client:
-        future = client.submit("worker.sleep", LONG)
-        wait_for_requests(client, 1)
+        futures = [client.submit("worker.sleep", LONG) for _ in range(20)]
+        wait_for_requests(client, 20)
         kill(broker)
-        with pytest.raises(meshcast.NoBroker, match="closed the connection"):
-            future.result(PATIENCE_S)
+        for future in futures:
+            with pytest.raises(meshcast.NoBroker, match="closed the connection"):
+                future.result(PATIENCE_S)
         broker = up(config)
+        assert client.status()["counters"]["requests"] == 1  # this one: nothing was sent again
         future = client.submit("worker.sleep", {"ms": 300})
         client.status()
         broker.process.terminate()

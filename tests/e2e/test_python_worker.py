@@ -2,13 +2,11 @@
 
 import os
 import signal
-import subprocess
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from harness import PATIENCE_S, Broker, eventually, mesh, normal
-from python_mesh import COMMAND, ENV, kill, python_mesh
+from python_mesh import ENV, external, kill, python_mesh
 
 import meshcast
 
@@ -99,7 +97,9 @@ def test_a_fault_costs_one_call_on_one_rank(broker, client, how, cause):
         client.call("t.misbehave", {"how": how, "rank": 2})
     assert list(caught.value.results) == ["fine", "fine", None, "fine"]
     assert client.status()["counters"]["workers_lost"] == 0
-    assert how != "raise" or "in misbehave" in broker.log()
+    if how == "raise":
+        assert "worker main/2: t.misbehave failed" in broker.log()
+        assert "in misbehave" in broker.log()
 
 
 def test_the_next_call_does_not_change_a_result_on_its_way(client):
@@ -119,8 +119,28 @@ def test_an_abort_stops_the_running_call_and_skips_a_queued_one(client, tmp_path
     assert (tmp_path / "a").read_text() == "aborted" and not (tmp_path / "b").exists()
 
 
-def test_a_handler_that_holds_the_gil_is_left_alone(client):
-    assert client.call("t.hold_gil", {"seconds": 5}, mode="first") == 0
+def test_a_frozen_worker_is_given_up_while_one_that_holds_the_gil_is_left_alone(client):
+    pids = [who["pid"] for who in client.call("worker.whoami")]
+    busy = client.submit("t.hold_gil", {"seconds": 6}, select="host=0")
+    os.kill(pids[3], signal.SIGSTOP)
+    with pytest.raises(meshcast.Error, match="worker_lost on rank 3: .*heartbeats"):
+        client.call("worker.echo", select="host=1")
+    assert list(busy.result(PATIENCE_S)) == [0, 0]
+    eventually(lambda: states(client) == ["up"] * 4)
+    assert [who["pid"] in pids for who in client.call("worker.whoami")] == [True] * 3 + [False]
+
+
+def test_timings_and_memory(client):
+    results, times = client.call("t.nap", {"seconds": 0.02}, select="host=0", timings=True)
+    assert list(results) == [None, None] and len(times.queue_us) == 2
+    assert all(20_000 <= us <= times.total_us for us in times.compute_us)
+    assert client.call("t.scale", {"x": 1}, mode="first", timings=True).result == 2
+    assert client.call("t.scale", {"x": 1}, mode="cast", timings=True) == (None, None)
+    with pytest.raises(meshcast.Error) as caught:
+        client.call("t.misbehave", {"how": "code"}, timings=True)
+    assert None not in caught.value.timings.compute_us
+    for worker in client.status()["meshes"]["main"]["workers"]:
+        assert 1 << 23 < worker["memory_bytes"] < 1 << 31
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
@@ -137,17 +157,6 @@ def test_a_worker_killed_in_a_call_is_reported_and_restarted(up, tmp_path, how):
         assert (error.code, error.rank, error.results[0][0]) == ("worker_lost", 1, 2)
         eventually(lambda: states(client) == ["up", "up"])
         assert [counts[0] for counts in client.call("t.count")] == [3, 2]
-
-
-@contextmanager
-def external(link, rank):
-    place = {"MESHCAST_WORKER_CONNECT": link, "MESHCAST_WORKER_RANK": str(rank)}
-    env = {**os.environ, **ENV, **place}
-    with subprocess.Popen(COMMAND, env=env, stderr=subprocess.PIPE, text=True) as worker:
-        try:
-            yield worker
-        finally:
-            worker.kill()
 
 
 def test_an_external_worker_rejoins_drops_old_calls_and_stops_on_sigterm(up, tmp_path):
@@ -170,6 +179,19 @@ def test_an_external_worker_rejoins_drops_old_calls_and_stops_on_sigterm(up, tmp
             worker.terminate()
             assert worker.communicate(timeout=PATIENCE_S)[1] == "" and worker.returncode == 0
             eventually(lambda: states(client) == ["down"])
+
+
+def test_an_external_worker_with_a_stuck_handler_exits_even_if_that_holds_the_gil(up, tmp_path):
+    link = f"ipc://{tmp_path}/link"
+    config = f"workers_listen: {link}\nlimits: {{grace_ms: 50}}\n"
+    with external(link, 0) as napping, external(link, 1) as holding:
+        with meshcast.Client(up(config + mesh("gpu=2", launch="external")).endpoint) as client:
+            for rank, op in enumerate(["t.nap", "t.hold_gil"]):
+                with pytest.raises(meshcast.Error, match="timeout"):
+                    client.call(op, {"seconds": 600}, select=f"gpu={rank}", timeout_ms=300)
+        for worker, status in (napping, 1), (holding, -signal.SIGKILL):
+            assert "was stuck in a call" in worker.communicate(timeout=PATIENCE_S)[1]
+            assert worker.returncode == status
 
 
 def test_what_cannot_be_served_is_refused_at_once():

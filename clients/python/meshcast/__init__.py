@@ -2,7 +2,7 @@
 
 from ._actor import Actor, Context
 from ._client import AsyncClient, Client
-from ._results import Error, NoBroker, Part, Results
+from ._results import Error, NoBroker, Part, Results, Timed, Timings
 from ._tensors import Scaled, bfloat16, float8_e4m3fn, float8_e5m2, float8_e8m0fnu, to_float32
 from ._worker import serve
 
@@ -16,6 +16,8 @@ __all__ = [
     "Part",
     "Results",
     "Scaled",
+    "Timed",
+    "Timings",
     "bfloat16",
     "float8_e4m3fn",
     "float8_e5m2",

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any, Literal, Required, Self, TypedDict, Unpack, overload
 
 from ._connection import Call, Connection
+from ._curve import KeyFile, load_keys
 from ._results import Part, Results
 from ._tensors import Library, check_library
 
@@ -39,21 +40,32 @@ class EachKeys(StreamKeys, total=False):
 class Keys(EachKeys, total=False):
     join: int | None
     mode: Literal["call", "first", "cast"] | None
+    timings: bool | None
 
 
 class _Base:
     def __init__(
-        self, endpoint: str | None = None, *, tensors: Library = "numpy", patience_s: float = 10
+        self,
+        endpoint: str | None = None,
+        *,
+        tensors: Library = "numpy",
+        patience_s: float = 10,
+        key: KeyFile = None,
+        broker_key: KeyFile = None,
     ) -> None:
         """Connects in the background, by default to $MESHCAST_CONNECT or tcp://127.0.0.1:5570.
 
         `tensors` is the library that results come in. Calls raise NoBroker once the broker has
         been silent for `patience_s`; a broker that is busy with a long request is not silent.
+
+        For CURVE, `key` is this client's NAME.key_secret and `broker_key` the broker's NAME.key.
+        They default to $MESHCAST_KEY and $MESHCAST_BROKER_KEY.
         """
         if not 0 < patience_s < math.inf:
             raise ValueError(f"patience_s must be a positive number of seconds, not {patience_s}")
         endpoint = endpoint or os.environ.get("MESHCAST_CONNECT") or "tcp://127.0.0.1:5570"
-        self._connection = Connection(endpoint, check_library(tensors), patience_s)
+        curve = load_keys(key, broker_key)
+        self._connection = Connection(endpoint, curve, check_library(tensors), patience_s)
         weakref.finalize(self, self._connection.close)
 
     def _start(
@@ -92,7 +104,8 @@ class Client(_Base):
     def call(self, name: str, args: Args = None, **keys: Any) -> Any:
         """Runs ACTOR.OP and returns its Results, or with `join` or mode `first` the one result.
 
-        Mode `cast` returns None on admission. Raises Error. Ctrl-C cancels the request.
+        Mode `cast` returns None on admission. With `timings=True` the value comes in a Timed.
+        Raises Error. Ctrl-C cancels the request.
         """
         self._check_may_wait()
         reply = self._start(name, args, keys).reply

@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import zmq
-from zmq.utils.monitor import recv_monitor_message
 
 from . import _wire
+from ._curve import Keys, Monitor
 from ._results import Error, NoBroker, Part, read_final, read_part
 from ._tensors import Library
 
@@ -29,6 +29,7 @@ class Call:
     number: int
     frames: list[Any]
     on_part: Callable[[Part], object] | None
+    timed: bool
     reply: Future[Any] = field(default_factory=Future)
     released: Future[None] = field(default_factory=Future)  # its arrays are no longer read
 
@@ -52,27 +53,15 @@ class Line:
     Probes have a connection of their own, where they never wait behind a large tensor.
     """
 
-    def __init__(self, context: zmq.Context[Any], endpoint: str) -> None:
-        self.requests = _wire.dealer(context)
-        self.probes = _wire.dealer(context)
-        self.events = self.requests.get_monitor_socket(
-            zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED,
-            f"inproc://{os.urandom(8).hex()}",
-        )
-        self.connected = False
+    def __init__(self, context: zmq.Context[Any], endpoint: str, keys: Keys | None) -> None:
+        self.requests = _wire.dealer(context, keys)
+        self.probes = _wire.dealer(context, keys)
+        self.monitor = Monitor(self.requests, endpoint, keys)
         _wire.connect(self.requests, endpoint)
         _wire.connect(self.probes, endpoint)
 
-    def is_broken(self) -> bool:
-        while self.events.poll(0):
-            self.connected = recv_monitor_message(self.events)["event"] != zmq.EVENT_DISCONNECTED
-            if not self.connected:
-                return True
-        return False
-
     def close(self, linger_ms: int = 0) -> None:
-        self.requests.disable_monitor()
-        self.events.close(0)
+        self.monitor.close()
         self.probes.close(0)
         self.requests.close(linger_ms)
 
@@ -80,11 +69,14 @@ class Line:
 class Connection:
     """`start` and `close` may be called from any thread. The rest runs on its own."""
 
-    def __init__(self, endpoint: str, library: Library, patience_s: float) -> None:
+    def __init__(
+        self, endpoint: str, keys: Keys | None, library: Library, patience_s: float
+    ) -> None:
+        self.keys = keys
         self.endpoint, self.library, self.patience_s = endpoint, library, patience_s
         self.context: zmq.Context[Any] = zmq.Context()
         try:
-            self.line = Line(self.context, endpoint)
+            self.line = Line(self.context, endpoint, keys)
         except ValueError:
             self.context.destroy(0)
             raise
@@ -111,7 +103,7 @@ class Connection:
         frames = [b"%d" % number, b"", *_wire.pack({**request, "id": number, "frames": True})]
         if self.on_own_thread():  # a future's callback, which cannot wait for them to be sent
             frames = [bytes(frame) for frame in frames]
-        call = Call(number, frames, on_part)
+        call = Call(number, frames, on_part, bool(request.get("timings")))
         released = call.released
         _wire.on_release(frames, lambda: settle(released))
 
@@ -155,10 +147,10 @@ class Connection:
                 self.closed = True
             self._send()
             for number in self.pending:
-                self.line.requests.send_multipart(cancellation(number))
+                _wire.send(self.line.requests, cancellation(number))
             self._fail_all(Error, "cancelled", "the client was closed")
-            self.line.is_broken()
-            self.line.close(LINGER_MS if self.line.connected else 0)
+            self.line.monitor.update()
+            self.line.close(LINGER_MS if self.line.monitor.connected else 0)
             self.context.term()
             self.bell.close()
             self.ear.close()
@@ -168,7 +160,12 @@ class Connection:
         beat_at = time.monotonic() + beat_s
         while True:
             line = self.line
-            sources: list[Any] = [self.ear.fileno(), line.requests, line.probes, line.events]
+            sources: list[Any] = [
+                self.ear.fileno(),
+                line.requests,
+                line.probes,
+                line.monitor.events,
+            ]
             wait_ms = int(max(0, beat_at - time.monotonic()) * 1000) + 1 if self.pending else -1
             ready = dict(zmq.zmq_poll([(source, zmq.POLLIN) for source in sources], wait_ms))
             if line.probes in ready:
@@ -176,9 +173,8 @@ class Connection:
                 self.silent_beats = 0
             if line.requests in ready:
                 self._receive(range(TURN_MESSAGES))
-            if line.events in ready and line.is_broken():
-                self._receive(itertools.count())  # a broker that stops sends its replies first
-                self._lose("closed the connection")
+            if line.monitor.events in ready:
+                self._check_line()
             if not self.pending:
                 self.silent_beats, beat_at = 0, time.monotonic() + beat_s
             elif beat_at <= time.monotonic():
@@ -191,22 +187,34 @@ class Connection:
                         return
                 self._send()
 
+    def _check_line(self) -> None:
+        monitor = self.line.monitor
+        monitor.update()
+        if monitor.dropped:
+            self._receive(itertools.count())  # a broker that stops sends its replies first
+            self._lose("closed the connection")
+        elif monitor.refusal and self.pending:
+            self._renew_line()
+            self._fail_all(type(monitor.refusal), monitor.refusal.code, monitor.refusal.message)
+
     def _beat(self) -> None:
         self.silent_beats += 1
         if self.silent_beats >= BEATS:
             self._lose(f"has not answered for {self.patience_s:g} s")
         elif self.silent_beats > 1:
-            self.line.probes.send_multipart(cancellation(0))  # the cheapest request
+            _wire.send(self.line.probes, cancellation(0))  # the cheapest request
 
     def _send(self) -> None:
         for _ in range(len(self.inbox)):
             item = self.inbox.popleft()
             if isinstance(item, Call):
+                if self.line.monitor.refusal:  # it came while idle, and may no longer hold
+                    self._renew_line()
                 self.pending[item.number] = item
-                self.line.requests.send_multipart(item.frames, copy=len(item.frames) == 3)
+                _wire.send(self.line.requests, item.frames, copy=len(item.frames) == 3)
                 item.frames.clear()
             elif item in self.pending:  # and stays there, until the broker answers or is lost
-                self.line.requests.send_multipart(cancellation(item))
+                _wire.send(self.line.requests, cancellation(item))
 
     def _receive(self, turns: Iterable[int]) -> None:
         for _ in turns:
@@ -224,15 +232,18 @@ class Connection:
             if reply.get("more") and call.on_part:
                 call.on_part(read_part(reply))
                 return
-            outcome = read_final(reply)
+            outcome = read_final(reply, call.timed)
         except Exception as error:  # such as a map whose key is a list
             outcome = Error("failed", f"the reply could not be read: {error!r}")
         del self.pending[call.number]
         settle(call.reply, outcome)
 
-    def _lose(self, cause: str) -> None:
+    def _renew_line(self) -> None:
         self.line.close()
-        self.line = Line(self.context, self.endpoint)
+        self.line = Line(self.context, self.endpoint, self.keys)
+
+    def _lose(self, cause: str) -> None:
+        self._renew_line()
         self._fail_all(NoBroker, "no_broker", f"the broker at {self.endpoint} {cause}")
 
     def _fail_all(self, kind: type[Error], code: str, message: str) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 
 def coordinates(shape: Mapping[str, int], cast_rank: int) -> dict[str, int]:
@@ -55,11 +55,28 @@ class Results(Sequence[Any]):
         return f"Results({self._values!r}, shape={self.shape}, ranks={self.ranks})"
 
 
+@dataclass(frozen=True)
+class Timings:
+    """Microseconds: in the broker as a whole, and by cast rank, with None where one is unknown."""
+
+    total_us: int
+    queue_us: list[int | None]
+    compute_us: list[int | None]
+
+
+class Timed(NamedTuple):
+    """What a call with `timings=True` gives. There are none in mode `cast`, or from `broker`."""
+
+    result: Any
+    timings: Timings | None
+
+
 class Error(Exception):
     """A failed request: the first cause's `code` and `message`, and the mesh `rank` that had it.
 
     If it was admitted, `errors` holds each worker's Error or None, and `results` each result that
-    came back or None. A handler raises one to choose its call's code.
+    came back or None; `timings` are there if asked for. A handler raises one to choose
+    its call's code.
     """
 
     def __init__(self, code: str, message: str, rank: int | None = None) -> None:
@@ -69,6 +86,7 @@ class Error(Exception):
         self.rank = rank
         self.results: Results | None = None
         self.errors: Results | None = None
+        self.timings: Timings | None = None
 
     def __str__(self) -> str:
         where = "" if self.rank is None else f" on rank {self.rank}"
@@ -102,11 +120,18 @@ def read_part(reply: dict[str, Any]) -> Part:
     return Part(reply["rank"], reply["cast_rank"], reply.get("result"), error)
 
 
-def read_final(reply: dict[str, Any]) -> Any:
+def _timings(reply: dict[str, Any]) -> Timings | None:
+    times = reply.get("timings")
+    return Timings(times["total_us"], times["queue_us"], times["compute_us"]) if times else None
+
+
+def read_final(reply: dict[str, Any], timed: bool) -> Any:
     """The call's value, or the Error to raise."""
     if reply["ok"]:
-        return _per_worker(reply, reply["results"]) if "results" in reply else reply.get("result")
+        value = _per_worker(reply, reply["results"]) if "results" in reply else reply.get("result")
+        return Timed(value, _timings(reply)) if timed else value
     error = Error(reply["error"]["code"], reply["error"]["message"], reply["error"].get("rank"))
+    error.timings = _timings(reply)
     if ranks := reply.get("ranks"):
         only_first = [reply.get("result")] + [None] * (len(ranks) - 1)
         error.results = _per_worker(reply, reply.get("results", only_first))

@@ -3,15 +3,18 @@
 import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgpack
 import numpy as np
 import zmq
 
+from ._curve import Keys
 from ._tensors import DTYPES, NAMES, Library, Scaled, as_numpy, as_torch, is_torch
 
 VERSION = 1
+PARTITION_MS = 10_000  # a worker drops a connection whose bytes go unacknowledged for this long
 FRAME_BYTES = 8192  # below this a copy costs less than a frame
 
 
@@ -83,12 +86,22 @@ def unpack(frames: Sequence[zmq.Frame], library: Library) -> Any:
     return msgpack.unpackb(frames[0].buffer, object_hook=convert, strict_map_key=False)
 
 
-def dealer(context: zmq.Context[Any]) -> zmq.Socket[bytes]:
+def dealer(context: zmq.Context[Any], keys: Keys | None) -> zmq.Socket[bytes]:
     """A DEALER without high-water marks, so that a send never blocks and nothing is dropped."""
     socket: zmq.Socket[bytes] = context.socket(zmq.DEALER)
     socket.linger = socket.sndhwm = socket.rcvhwm = 0
     socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 1, 30, 5
+    socket.connect_timeout = 3000  # or the kernel's back-off delays a return by up to a minute
+    if keys:
+        socket.curve_publickey, socket.curve_secretkey = keys.public, keys.secret
+        socket.curve_serverkey = keys.broker
     return socket
+
+
+def send(socket: zmq.Socket[bytes], frames: list[Any], copy: bool = True) -> None:
+    """A DEALER that its broker has refused is mute for good, which its Monitor reports."""
+    with suppress(zmq.Again):
+        socket.send_multipart(frames, zmq.NOBLOCK, copy=copy)
 
 
 def connect(socket: zmq.Socket[bytes], endpoint: str) -> None:

@@ -1,18 +1,21 @@
 """A worker's end of the link. One thread reads the socket and runs the handlers.
 
-It offers no heartbeats: a handler that held the GIL would stop them from any thread, and be taken
-for dead. libzmq's own thread queues what arrives meanwhile.
+While a handler runs, a second thread tends the link whenever it gets the GIL. Heartbeats cannot
+wait for that, so they are the Pulse's job.
 """
 
 import logging
 import os
+import re
 import signal
 import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import msgpack
@@ -20,13 +23,22 @@ import zmq
 
 from . import _wire
 from ._actor import Actor, Context, basics
-from ._results import Error, coordinates
+from ._curve import KeyFile, Monitor, load_keys
+from ._pulse import Pulse
+from ._results import Error, NoBroker, coordinates
+from ._warden import warden
 
 PING_S = 1
+TEND_S = 0.25
+PARTING_S = 1  # for a handler to return, once the broker has given the worker up
 LINGER_MS = 500
 HELLO_TRIES = 7  # a dead predecessor may hold the rank for a few beats
 # The broker gives up a worker whose record passes 32 levels or 2^23 values.
 RESULT_DEPTH, RESULT_VALUES, VALUES_PER_TENSOR = 28, 1 << 22, 32
+
+# Only the workers that a broker launches come this way. It has no CURVE, and the broker kills them.
+PRIVATE_LINK = re.compile(r"ipc:///tmp/meshcast-\w{6}/launched")
+HEAD_KEYS = {"type", "id", "actor", "op", "slice", "mode", "timed", "error", "incarnation"}
 
 log = logging.getLogger("meshcast")
 
@@ -49,7 +61,7 @@ def read_head(frame: zmq.Frame) -> dict[str, Any]:
     head = {}
     for _ in range(reader.read_map_header()):
         key = reader.unpack()
-        if key in ("type", "id", "actor", "op", "slice", "mode", "error", "incarnation"):
+        if key in HEAD_KEYS:
             head[key] = reader.unpack()
         else:
             reader.skip()
@@ -92,32 +104,59 @@ def as_error(error: Exception) -> Error:
     return Error("out_of_memory" if is_memory else "failed", f"{type(error).__name__}: {error}")
 
 
+def memory_bytes() -> int | None:
+    with suppress(OSError):  # only Linux has it
+        return int(Path("/proc/self/statm").read_bytes().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return None
+
+
+def label_of(place: Mapping[str, Any]) -> str:
+    return f"worker {place['mesh']}/{place['rank']}" if place["mesh"] else f"worker {place['rank']}"
+
+
 class Worker:
     def __init__(
-        self, actors: dict[str, Actor], socket: zmq.Socket[bytes], place: dict[str, Any]
+        self, actors: dict[str, Actor], link: Monitor, place: dict[str, Any], warden: str | None
     ) -> None:
-        self.actors, self.socket, self.place = actors, socket, place
-        self.lock = threading.Lock()  # a handler's own threads may ask whether it is aborted
+        self.actors, self.link, self.socket, self.place = actors, link, link.socket, place
+        self.warden = warden
+        self.pulse: Pulse | None = None
+        self.lock = threading.Lock()  # over the sockets and all that follows
+        self.busy = False
         self.tasks: deque[Task] = deque()  # the first is running
         self.incarnation = self.refusals = 0
         self.ping_at = time.monotonic() + PING_S
         self.dismissal: Error | None = None
 
     def send(self, record: dict[str, Any]) -> None:
-        self.socket.send_multipart(_wire.pack(record))
+        _wire.send(self.socket, _wire.pack(record))
+
+    def report(self, text: str, traceback: bool = False) -> None:
+        extra = {key: self.place[key] for key in ("mesh", "rank")}
+        log.error("%s: %s", label_of(self.place), text, exc_info=traceback, extra=extra)
+
+    def drop_tasks(self, cause: str) -> None:
+        for task in self.tasks:
+            task.fault = Error("cancelled", cause)
+        self.tasks.clear()
+
+    def stop_pulse(self) -> None:
+        pulse, self.pulse = self.pulse, None
+        if pulse:
+            pulse.close()
 
     def say_hello(self) -> None:
         """Whatever an earlier broker sent is dropped, as a new one gives out the same ids."""
-        for task in self.tasks:
-            task.fault = Error("cancelled", "the broker has restarted")
-        self.tasks.clear()
+        self.drop_tasks("the broker has restarted")
+        self.stop_pulse()
+        self.pulse = Pulse(self.link.endpoint, self.link.keys, self.warden)
         self.incarnation += 1
         actors = {
             name: {key: op.description for key, op in actor._ops.items()}
             for name, actor in self.actors.items()
         }
         hello = {"type": "hello", "v": _wire.VERSION, "pid": os.getpid(), "actors": actors}
-        self.send(hello | self.place)
+        self.send(hello | self.place | {"pulse": self.pulse.id})
 
     def hear(self, frames: list[zmq.Frame]) -> None:
         head = read_head(frames[0])
@@ -129,6 +168,7 @@ class Worker:
                     task.fault = Error(head["error"]["code"], head["error"]["message"])
         elif head["type"] == "welcome":
             self.refusals = 0
+            self.ping()
         elif head["type"] == "unknown" and head["incarnation"] == self.incarnation:
             self.say_hello()
         elif head["type"] == "stop":
@@ -136,13 +176,32 @@ class Worker:
             self.refusals += 1
             if code != "unavailable" or self.refusals >= HELLO_TRIES:
                 self.dismissal = Error(code, f"the broker refused this worker: {message}")
+                self.drop_tasks(message)
+
+    def ping(self) -> None:
+        self.send({"type": "ping", "incarnation": self.incarnation, "memory_bytes": memory_bytes()})
+        self.ping_at = time.monotonic() + PING_S
 
     def tend_link(self) -> None:
-        while self.socket.poll(0):
+        while not self.dismissal and self.socket.poll(0):
             self.hear(self.socket.recv_multipart(copy=False))
         if self.ping_at <= time.monotonic():  # a broker that does not know this worker says so
-            self.send({"type": "ping", "incarnation": self.incarnation})
-            self.ping_at = time.monotonic() + PING_S
+            self.ping()
+            self.link.update()
+            if self.link.refusal and not isinstance(self.link.refusal, NoBroker):
+                self.dismissal = self.link.refusal
+
+    def mind(self, ended: threading.Event) -> None:
+        """The second thread. Nothing can interrupt a stuck handler, so it ends the process."""
+        while not self.dismissal:
+            if ended.wait(TEND_S):
+                return
+            if self.busy:
+                with self.lock:
+                    self.tend_link()
+        if not ended.wait(PARTING_S):
+            self.report(f"exiting, as a handler does not return: {self.dismissal.message}")
+            os._exit(1)
 
     def is_aborted(self, task: Task) -> bool:
         with self.lock:
@@ -179,39 +238,62 @@ class Worker:
         return result
 
     def answer(self, task: Task) -> list[Any]:
-        record = {"type": "result", "id": task.head["id"]}
+        started_ns = time.perf_counter_ns()
+
+        def pack(**outcome: Any) -> list[Any]:
+            if task.head.get("timed"):
+                outcome["compute_us"] = (time.perf_counter_ns() - started_ns) // 1000
+            return _wire.pack({"type": "result", "id": task.head["id"], **outcome})
+
         fault = task.fault
         if not fault:
             try:
-                return _wire.pack(record | {"result": self.compute(task)})
+                return pack(result=self.compute(task))
             except Exception as error:
                 fault = as_error(error)
                 if fault is not error:
-                    log.exception("%s.%s failed", task.head["actor"], task.head["op"])
+                    self.report(f"{task.head['actor']}.{task.head['op']} failed", traceback=True)
         message = str(fault.message).encode(errors="backslashreplace").decode()
-        return _wire.pack(record | {"error": {"code": str(fault.code), "message": message}})
+        return pack(error={"code": str(fault.code), "message": message})
 
-    def run_next(self) -> None:
-        task = self.tasks[0]
+    def run_task(self, task: Task) -> None:
         frames = self.answer(task)
         released = threading.Event()
         _wire.on_release(frames, released.set)
         with self.lock:
             if self.tasks and self.tasks[0] is task:
                 self.tasks.popleft()
-                self.socket.send_multipart(frames, copy=len(frames) == 1)
+                _wire.send(self.socket, frames, copy=len(frames) == 1)
         frames.clear()
         released.wait()  # the next call may change an array that this one returned
 
-    def run(self) -> None:
-        self.say_hello()
-        while not self.dismissal:
-            if self.tasks:
-                self.run_next()
-            else:
-                self.socket.poll(int(max(0, self.ping_at - time.monotonic()) * 1000) + 1)
+    def next_task(self) -> Task:
+        with self.lock:
+            self.busy = False
             self.tend_link()
-        raise self.dismissal
+            while not self.dismissal and not self.tasks:
+                self.socket.poll(int(max(0, self.ping_at - time.monotonic()) * 1000) + 1)
+                self.tend_link()
+            if self.dismissal:
+                raise self.dismissal
+            self.busy = True
+            return self.tasks[0]
+
+    def run(self) -> None:
+        ended = threading.Event()
+        minder = threading.Thread(target=self.mind, args=(ended,), name="meshcast", daemon=True)
+        minder.start()
+        try:
+            self.say_hello()
+            while True:
+                self.run_task(self.next_task())
+        finally:
+            ended.set()
+            minder.join()
+            self.stop_pulse()
+            self.link.update()
+            self.socket.linger = LINGER_MS if self.link.connected else 0
+            self.send({"type": "bye"})
 
 
 def choose_device(device: str, rank: int) -> str:
@@ -231,10 +313,14 @@ def serve(
     mesh: str | None = None,
     rank: int | None = None,
     device: str | None = None,
+    key: KeyFile = None,
+    broker_key: KeyFile = None,
 ) -> None:
     """Runs this process as one worker, and returns on SIGTERM. Raises Error if it is refused.
 
-    Each keyword defaults to its MESHCAST_WORKER_ variable, which a mesh's `command` is given.
+    The first four keywords default to the MESHCAST_WORKER_ variables that a mesh's `command` is
+    given. The keys are as a Client's; a worker that the broker launches
+    needs none, and ignores them.
     """
     connect = connect or os.environ.get("MESHCAST_WORKER_CONNECT")
     rank_text = os.environ.get("MESHCAST_WORKER_RANK", "") if rank is None else str(rank)
@@ -252,17 +338,16 @@ def serve(
         "rank": int(rank_text),
         "device": choose_device(device, int(rank_text)),
     }
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    with zmq.Context() as context, _wire.dealer(context) as socket:
+    is_launched = PRIVATE_LINK.fullmatch(connect)
+    keys = None if is_launched else load_keys(key, broker_key)
+    with ExitStack() as stack:
+        socket = stack.enter_context(_wire.dealer(stack.enter_context(zmq.Context()), keys))
+        link = stack.enter_context(closing(Monitor(socket, connect, keys)))
+        socket.tcp_maxrt = _wire.PARTITION_MS
         _wire.connect(socket, connect)
-        worker = Worker(named, socket, place)
-        previous = signal.signal(signal.SIGTERM, raise_stop) if on_main_thread else None
-        try:
-            worker.run()
-        except Stop:
-            pass
-        finally:
-            if on_main_thread:
-                signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
-            socket.linger = LINGER_MS
-            worker.send({"type": "bye"})
+        copy_to = None if is_launched else stack.enter_context(warden(label_of(place)))
+        stack.enter_context(suppress(Stop))
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGTERM, raise_stop)
+            stack.callback(signal.signal, signal.SIGTERM, previous or signal.SIG_DFL)
+        Worker(named, link, place, copy_to).run()

@@ -115,6 +115,14 @@ def test_the_program_and_the_library_find_the_cuda_module(prefix, lib, tmp_path)
     assert "worker 0 is on cuda:0" in run(program, cwd=copy, LD_LIBRARY_PATH=lib)
 
 
+@pytest.mark.skipif(not (BUILD / "libmeshcast_cuda.so").exists(), reason="no CUDA module")
+def test_the_cuda_module_links_nothing_of_nvidias(lib):
+    """What it links, the .deb depends on."""
+    needed = re.findall(r"\(NEEDED\).*\[(.*)\]", run("readelf", "-d", lib / "libmeshcast_cuda.so"))
+    assert "libc.so.6" in needed
+    assert not [name for name in needed if name.startswith(("libcu", "libnccl", "libnv"))]
+
+
 def listed_help():
     """Each command that the program lists, with the options that its help lists."""
     commands = re.findall(r"(?m)^  ([a-z-]+)  ", run(PROGRAM, "--help"))

@@ -12,7 +12,8 @@ enum { QUIET_MS = 10000 };
 typedef enum { UNLISTED, NO_CURVE, WRONG_BROKER_KEY, CAUSES } cause;
 
 struct mc_gate {
-    const mc_access *access;
+    const mc_access *access; /* NULL if the socket connects */
+    const char *name;
     zsock_t *socket, *monitor;
     zactor_t *watcher;
     char domain[32];
@@ -39,7 +40,8 @@ static void log_refusal(mc_gate *gate, cause why, const char *text) {
     if (*unlogged)
         snprintf(more, sizeof more, " (and %lld more since the last such line)",
                  (long long)*unlogged);
-    mc_log("refused a connection to %s: %s%s", gate->access->name, text, more);
+    mc_log("%s to %s: %s%s", gate->access ? "refused a connection" : "cannot connect", gate->name,
+           text, more);
     gate->refusals[why].quiet_until_ms = now_ms + QUIET_MS;
     *unlogged = 0;
 }
@@ -139,12 +141,41 @@ static void watch(zsock_t *pipe, void *argument) {
     zsock_signal(pipe, 0);
     while (TEMP_FAILURE_RETRY(zmq_poll(sources, MC_COUNT(sources), -1)) > 0 && !sources->revents) {
         mc_peer_event event = mc_peer_next_event(sources[1].socket);
-        if (event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL &&
-            event.value == ZMQ_PROTOCOL_ERROR_ZMTP_CRYPTOGRAPHIC)
+        if (!event.kind)
+            continue;
+        if (!gate->access)
+            log_refusal(gate, UNLISTED, "server_key is wrong, or the broker's key is not admitted");
+        else if (event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL &&
+                 event.value == ZMQ_PROTOCOL_ERROR_ZMTP_CRYPTOGRAPHIC)
             log_refusal(gate, WRONG_BROKER_KEY, "the peer has a wrong broker key");
-        else if (event.kind)
+        else if (event.kind != ZMQ_EVENT_HANDSHAKE_FAILED_AUTH)
             log_refusal(gate, NO_CURVE, "the peer has no key, or left during the handshake");
     }
+}
+
+static mc_status fail_curve(mc_error *err) {
+    return mc_fail(err, MC_FAILED, "cannot set up CURVE: %s", zmq_strerror(errno));
+}
+
+static mc_status start_watching(mc_gate model, mc_gate **out, mc_error *err) {
+    mc_gate *gate = *out = malloc(sizeof *gate);
+    if (!gate)
+        return mc_fail_memory(err);
+    *gate = model;
+    bool watching = (gate->monitor = zsock_new(ZMQ_PAIR)) &&
+                    mc_peer_watch(zsock_resolve(gate->socket), MC_HANDSHAKE_FAILURES,
+                                  zsock_resolve(gate->monitor)) &&
+                    (gate->watcher = zactor_new(watch, gate));
+    return watching ? MC_OK : fail_curve(err);
+}
+
+static mc_status enlist(mc_gate *gate, mc_error *err) {
+    pthread_mutex_lock(&handler.lock);
+    snprintf(gate->domain, sizeof gate->domain, DOMAIN_PREFIX "%llu", handler.serial++);
+    LL_PREPEND(handler.gates, gate);
+    mc_status status = handler.running ? MC_OK : start_handler(err);
+    pthread_mutex_unlock(&handler.lock);
+    return status;
 }
 
 mc_status mc_gate_new(zsock_t *socket, const mc_access *access, mc_gate **out, mc_error *err) {
@@ -152,24 +183,22 @@ mc_status mc_gate_new(zsock_t *socket, const mc_access *access, mc_gate **out, m
     *out = NULL;
     if (!access->key_count)
         return MC_OK;
-    mc_gate *gate = *out = malloc(sizeof *gate);
-    if (!gate)
-        return mc_fail_memory(err);
-    *gate = (mc_gate){access, socket, zsock_new(ZMQ_PAIR)};
-    pthread_mutex_lock(&handler.lock);
-    snprintf(gate->domain, sizeof gate->domain, DOMAIN_PREFIX "%llu", handler.serial++);
-    LL_PREPEND(handler.gates, gate);
-    mc_status status = handler.running ? MC_OK : start_handler(err);
-    pthread_mutex_unlock(&handler.lock);
-    MC_TRY(status);
+    MC_TRY(start_watching((mc_gate){access, access->name, socket}, out, err));
+    MC_TRY(enlist(*out, err));
     if (zmq_setsockopt(raw, ZMQ_CURVE_SERVER, &(int){1}, sizeof(int)) ||
         zmq_setsockopt(raw, ZMQ_CURVE_SECRETKEY, &access->own->secret_key, sizeof(mc_curve_key)) ||
-        zmq_setsockopt(raw, ZMQ_ZAP_DOMAIN, gate->domain, strlen(gate->domain)) || !gate->monitor ||
-        !mc_peer_watch(raw, MC_HANDSHAKE_FAILURES & ~ZMQ_EVENT_HANDSHAKE_FAILED_AUTH,
-                       zsock_resolve(gate->monitor)) ||
-        !(gate->watcher = zactor_new(watch, gate)))
-        return mc_fail(err, MC_FAILED, "cannot set up CURVE: %s", zmq_strerror(errno));
+        zmq_setsockopt(raw, ZMQ_ZAP_DOMAIN, (*out)->domain, strlen((*out)->domain)))
+        return fail_curve(err);
     return MC_OK;
+}
+
+mc_status mc_gate_new_outward(zsock_t *socket, const mc_keys *keys, const char *peer, mc_gate **out,
+                              mc_error *err) {
+    *out = NULL;
+    if (!mc_keys_given(keys))
+        return MC_OK;
+    MC_TRY(start_watching((mc_gate){NULL, peer, socket}, out, err));
+    return mc_keys_apply(keys, zsock_resolve(socket)) ? MC_OK : fail_curve(err);
 }
 
 void mc_gate_destroy(mc_gate **gate_at) {
@@ -177,7 +206,8 @@ void mc_gate_destroy(mc_gate **gate_at) {
     if (!gate)
         return;
     pthread_mutex_lock(&handler.lock);
-    LL_DELETE(handler.gates, gate);
+    if (*gate->domain)
+        LL_DELETE(handler.gates, gate);
     pthread_mutex_unlock(&handler.lock);
     zmq_socket_monitor(zsock_resolve(gate->socket), NULL, 0);
     zactor_destroy(&gate->watcher);

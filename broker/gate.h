@@ -17,6 +17,11 @@ typedef struct mc_gate mc_gate;
  * `access` must outlive it. Destroy it after a failure too. */
 mc_status mc_gate_new(zsock_t *socket, const mc_access *access, mc_gate **out, mc_error *err);
 
+/* For a socket that connects: gives it the keys, and logs failed handshakes with `peer` likewise.
+ * With no keys it does nothing and gives NULL. `peer` must outlive it. */
+mc_status mc_gate_new_outward(zsock_t *socket, const mc_keys *keys, const char *peer, mc_gate **out,
+                              mc_error *err);
+
 /* Call it just before closing the socket, which then admits nobody. */
 void mc_gate_destroy(mc_gate **gate);
 

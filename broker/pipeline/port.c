@@ -12,8 +12,9 @@ mc_status mc_port_open(mc_port *port, const mc_port_config *config, int type, mc
 mc_status mc_port_attach(mc_port *port, mc_error *err) {
     snprintf(port->endpoint, sizeof port->endpoint, "%s", port->config->endpoints[0]);
     mc_peer_expect_life(zsock_resolve(port->socket), false);
-    if (port->config->binds)
-        MC_TRY(mc_gate_new(port->socket, &port->config->access, &port->gate, err));
+    MC_TRY(port->config->binds ? mc_gate_new(port->socket, &port->config->access, &port->gate, err)
+                               : mc_gate_new_outward(port->socket, &port->config->keys,
+                                                     port->endpoint, &port->gate, err));
     for (; port->attached < port->config->endpoint_count; port->attached++) {
         const char *endpoint = port->config->endpoints[port->attached];
         if (port->config->binds) {
@@ -22,8 +23,7 @@ mc_status mc_port_attach(mc_port *port, mc_error *err) {
             continue;
         }
         zsock_set_ipv6(port->socket, strchr(endpoint, '[') != NULL);
-        if (!mc_keys_apply(&port->config->keys, zsock_resolve(port->socket)) ||
-            zmq_connect(zsock_resolve(port->socket), endpoint) != 0)
+        if (zmq_connect(zsock_resolve(port->socket), endpoint) != 0)
             return mc_fail(err, MC_FAILED, "cannot connect to %s: %s", endpoint,
                            zmq_strerror(errno));
     }

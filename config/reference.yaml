@@ -8,8 +8,16 @@ listen: tcp://127.0.0.1:5570
 # Workers that the broker launches use a private ipc path.
 # workers_listen: tcp://127.0.0.1:5571
 
-# Requests are not authenticated, so an endpoint beyond loopback needs `insecure: true`.
+# An endpoint beyond loopback needs a list of keys, or `insecure: true`. See docs/security.md.
 insecure: false
+security:
+  ipc_mode: 600 # of the files of ipc endpoints, in octal
+  # key: broker.key_secret # from `meshcast keygen broker`
+  # clients: clients       # a public key file, a folder of them, or a list of either
+  # workers: [worker.key]
+
+# Prometheus metrics and health routes, over plain HTTP.
+# metrics: tcp://127.0.0.1:9570
 
 # The one folder that tensor.save may write in. tensor.load may read it, and these others.
 data_dir: data

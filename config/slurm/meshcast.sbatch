@@ -10,6 +10,7 @@ set -euo pipefail
 
 # Jobs that share a node should not share ports.
 port=$((20000 + SLURM_JOB_ID % 5000 * 2))
+host=$(uname -n) # $HOSTNAME may be inherited from the login node
 folder=$PWD/meshcast-$SLURM_JOB_ID
 mkdir -m 700 "$folder"
 trap 'rm -r "$folder"' EXIT
@@ -32,12 +33,12 @@ export MESHCAST_BROKER_KEY=$folder/broker.key
 {
     # Nothing restarts a task, so the mesh ends with the first that fails.
     srun --kill-on-bad-exit --distribution=block meshcast worker \
-        --connect "tcp://$HOSTNAME:$((port + 1))" --key "$folder/worker.key_secret" || true
+        --connect "tcp://$host:$((port + 1))" --key "$folder/worker.key_secret" || true
     kill "$broker" 2>/dev/null
 } &
 
 read -r -u 3 _ # `ready`, once every worker is up
-export MESHCAST_CONNECT=tcp://$HOSTNAME:$port MESHCAST_KEY=$folder/client.key_secret
+export MESHCAST_CONNECT=tcp://$host:$port MESHCAST_KEY=$folder/client.key_secret
 printf 'export %s=%q\n' MESHCAST_CONNECT "$MESHCAST_CONNECT" MESHCAST_KEY "$MESHCAST_KEY" \
     MESHCAST_BROKER_KEY "$MESHCAST_BROKER_KEY"
 if (($#)); then

@@ -8,7 +8,7 @@ TORCH_PYTHON := .venv-torch/bin/python
 BUILD_PACKAGES := build-essential cmake pkg-config libzmq3-dev libczmq-dev libmsgpack-dev \
 	libyaml-dev libjansson-dev uthash-dev libopenblas-dev libgoogle-perftools-dev \
 	libmicrohttpd-dev
-TEST_PACKAGES := libcmocka-dev libnats-dev
+TEST_PACKAGES := libcmocka-dev libnats-dev openmpi-bin iproute2
 JAVA_PACKAGES := default-jdk-headless libjeromq-java libmsgpack-java
 LINT_PACKAGES := clang-format clang-tidy
 

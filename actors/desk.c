@@ -2,10 +2,10 @@
 
 #include "codec/link.h"
 
-#include <errno.h>
-#include <stdlib.h>
+#include <czmq.h>
+
 #include <sys/eventfd.h>
-#include <unistd.h>
+
 #include <utlist.h>
 
 static void free_item(mc_item *item) {
@@ -238,6 +238,7 @@ mc_item *mc_desk_next(mc_desk *desk, double wait_ms, bool *closed) {
         DL_DELETE(desk->queue, item);
         desk->current = item;
         desk->aborted.code = MC_OK;
+        item->started_us = item->heading && item->heading->timed ? zclock_usecs() : 0;
     }
     pthread_mutex_unlock(&desk->lock);
     return item;
@@ -247,11 +248,16 @@ static mc_status post_result(mc_desk *desk, const mc_item *item, mc_value result
                              const mc_error *error, mc_error *err) {
     mc_pair pairs[2];
     mc_value items[] = {item->id, result}, record = {MC_LIST, 2, .items = items};
-    mc_pair failure[] = {
-        mc_entry("type", mc_str("result")), mc_entry("id", item->id),
-        mc_entry("error", error ? mc_link_error(pairs, error->code, error->text) : mc_nil())};
-    if (error)
-        record = mc_map_over(failure, MC_COUNT(failure));
+    mc_pair keys[4];
+    if (error || item->started_us) {
+        record = mc_map_over(keys, 0);
+        mc_map_add(&record, "type", mc_str("result"));
+        mc_map_add(&record, "id", item->id);
+        mc_map_add(&record, error ? "error" : "result",
+                   error ? mc_link_error(pairs, error->code, error->text) : result);
+    }
+    if (item->started_us)
+        mc_map_add(&record, "compute_us", mc_int(zclock_usecs() - item->started_us));
     return post(desk, item->incarnation, item, record, err);
 }
 

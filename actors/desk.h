@@ -7,6 +7,7 @@
 #include "codec/wire.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 /* A record from the broker. It lives in its own arena. */
 typedef struct mc_item {
@@ -17,6 +18,7 @@ typedef struct mc_item {
     mc_value args, meta;
     const mc_error *fault; /* what was wrong inside the record, or NULL */
     int64_t incarnation;
+    int64_t started_us; /* of a call that is timed; else 0 */
 } mc_item;
 
 typedef struct mc_letter {
@@ -39,6 +41,7 @@ typedef struct {
     int64_t incarnation;
     bool closed;
     mc_error outcome;
+    _Atomic int64_t tensor_bytes; /* resident, as of the last call */
 } mc_desk;
 
 mc_status mc_desk_init(mc_desk *desk, mc_error *err);

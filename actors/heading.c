@@ -16,6 +16,7 @@ mc_status mc_heading_new(mc_value record, int32_t rank, mc_heading **out, mc_err
         return mc_fail(err, MC_BAD_SELECTION, "rank %d is not in the slice", rank);
     mc_value mode = mc_map_get(record, "mode");
     read.chosen = mc_map_get(record, "chosen").kind != MC_NIL;
+    read.timed = mc_map_get(record, "timed").kind != MC_NIL;
     read.wants_result =
         !mc_value_is(mode, "cast") && !(mc_value_is(mode, "first") && read.cast_rank);
 

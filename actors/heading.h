@@ -9,7 +9,7 @@ typedef struct {
     const char *op;
     mc_slice slice;
     int32_t cast_rank;
-    bool chosen, wants_result;
+    bool chosen, timed, wants_result;
     char actor[];
 } mc_heading;
 

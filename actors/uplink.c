@@ -1,6 +1,7 @@
 #include "actors/uplink.h"
 
 #include "actors/actors.h"
+#include "codec/channel.h"
 #include "codec/tether.h"
 #include "codec/text.h"
 #include "codec/wire.h"
@@ -23,6 +24,7 @@ struct mc_uplink {
     mc_desk *desk;
     zsock_t *socket;
     mc_tether tether;
+    mc_channel channel;
     pthread_t thread;
     int64_t incarnation;
     int refusals;
@@ -38,10 +40,25 @@ static void send_record(mc_uplink *self, mc_value record) {
     mc_msg_clear(&msg);
 }
 
+static mc_value resident_bytes(void) {
+    long long pages = -1;
+    FILE *file = fopen("/proc/self/statm", "re");
+    char line[128];
+    if (file && fgets(line, sizeof line, file) && strchr(line, ' '))
+        pages = strtoll(strchr(line, ' '), NULL, 10);
+    if (file)
+        fclose(file);
+    return pages < 0 ? mc_nil() : mc_int(pages * getpagesize());
+}
+
 static void send_ping(mc_uplink *self, size_t bytes) {
     send_record(self, MC_MAP_OF(mc_entry("type", mc_str("ping")),
                                 mc_entry("incarnation", mc_int(self->incarnation)),
-                                mc_entry("bytes", mc_int((int64_t)bytes))));
+                                mc_entry("bytes", mc_int((int64_t)bytes)),
+                                mc_entry("memory_bytes", resident_bytes()),
+                                mc_entry("tensor_bytes",
+                                         mc_int(atomic_load_explicit(&self->desk->tensor_bytes,
+                                                                     memory_order_relaxed)))));
 }
 
 /* If memory is short this sends nothing; the broker answers the next ping by asking again. */
@@ -69,6 +86,13 @@ static void send_hello(mc_uplink *self) {
     mc_arena_destroy(&arena);
 }
 
+/* Only an external worker is told that it is stuck, and it is a process of its own. Nothing else
+ * would end its handler. */
+static _Noreturn void abandon(const mc_error *why) {
+    mc_log("exiting, as this worker %s", why->text);
+    _exit(1);
+}
+
 static void hear_control(mc_uplink *self, mc_value type, const mc_item *item) {
     mc_error why;
     mc_link_read_error(mc_map_get(item->record, "error"), &why);
@@ -78,6 +102,8 @@ static void hear_control(mc_uplink *self, mc_value type, const mc_item *item) {
         if (mc_value_equal(mc_map_get(item->record, "incarnation"), mc_int(self->incarnation)))
             send_hello(self);
     } else if (mc_value_is(type, "stop")) {
+        if (why.code == MC_TIMEOUT)
+            abandon(&why);
         mc_error_prefix(&why, "the broker refused this worker");
         if (why.code != MC_UNAVAILABLE || ++self->refusals >= HELLO_TRIES)
             mc_desk_close(self->desk, &why);
@@ -87,7 +113,13 @@ static void hear_control(mc_uplink *self, mc_value type, const mc_item *item) {
 /* Takes the item. */
 static void hear(mc_uplink *self, mc_item *item) {
     mc_value type = mc_map_get(item->record, "type");
-    if (item->heading || mc_value_is(type, "welcome")) {
+    bool welcomes = mc_value_is(type, "welcome");
+    if (welcomes && strncmp(self->options->endpoint, "inproc:", 7) != 0)
+        mc_channel_join(&self->channel, mc_map_get(item->record, "share"),
+                        zsock_resolve(self->socket));
+    if (welcomes)
+        send_ping(self, 0);
+    if (item->heading || welcomes) {
         self->refusals = 0;
         mc_desk_add(self->desk, item);
     } else if (mc_value_is(type, "exchanged")) {
@@ -159,6 +191,7 @@ static void receive(mc_uplink *self) {
     mc_msg msg = {0};
     mc_error err;
     for (int i = 0; i < TURN_MESSAGES && mc_wire_receive(zsock_resolve(self->socket), &msg); i++) {
+        mc_channel_redeem_all(&self->channel, &msg);
         if (read_message(self, &msg, &err)) {
             mc_error_prefix(&err, "cannot read the broker's message");
             mc_desk_close(self->desk, &err);
@@ -179,6 +212,7 @@ static bool send_letters(mc_uplink *self) {
         mc_batch_send(&letter->batch, socket, NULL, 0);
         if (mc_msg_bytes(&letter->msg) >= MC_BYTES_PER_HEARTBEAT)
             send_ping(self, mc_msg_bytes(&letter->msg));
+        mc_channel_lend(&self->channel, &letter->msg, true);
         mc_wire_send(socket, NULL, 0, &letter->msg);
         free(letter);
     }
@@ -195,6 +229,7 @@ static void *serve(void *argument) {
         [STOP] = {NULL, self->options->stop_fd, ZMQ_POLLIN}};
     int64_t beat_at_ms = zclock_mono() + MC_HEARTBEAT_MS;
     mc_error err;
+    mc_log_as(self->options->mesh, self->options->rank);
     send_hello(self);
     do {
         int64_t wait_ms = beat_at_ms - zclock_mono();
@@ -213,7 +248,12 @@ static void *serve(void *argument) {
                 mc_desk_close(self->desk, NULL);
         }
     } while (send_letters(self));
-    send_record(self, MC_MAP_OF(mc_entry("type", mc_str("bye"))));
+    const mc_error *why = &self->desk->outcome; /* settled, now that the desk has closed */
+    mc_pair pairs[2];
+    send_record(self,
+                MC_MAP_OF(mc_entry("type", mc_str("bye")),
+                          mc_entry("error", why->code ? mc_link_error(pairs, why->code, why->text)
+                                                      : mc_nil())));
     return NULL;
 }
 
@@ -253,6 +293,7 @@ void mc_uplink_destroy(mc_uplink **uplink) {
     pthread_join((*uplink)->thread, NULL);
     mc_heading_destroy(&(*uplink)->heading);
     mc_tether_close(&(*uplink)->tether);
+    mc_channel_close(&(*uplink)->channel);
     zsock_destroy(&(*uplink)->socket);
     free(*uplink);
     *uplink = NULL;

@@ -4,6 +4,7 @@
 #include "actors/finisher.h"
 #include "actors/plugin.h"
 #include "actors/uplink.h"
+#include "codec/shared.h"
 #include "codec/text.h"
 
 /* After this long without work, pooled memory goes back. */
@@ -38,6 +39,8 @@ static void serve_call(worker *self, mc_item *item) {
     mc_mark *mark = NULL;
     mc_error err;
     mc_status status = run_call(item, &call, &err);
+    atomic_store_explicit(&self->desk.tensor_bytes, (int64_t)self->host.resident.bytes,
+                          memory_order_relaxed);
     if (status == MC_OK && self->finisher)
         status = backend->mark(backend, &mark, &err);
     if (status == MC_OK && self->finisher) {
@@ -62,6 +65,7 @@ static void serve(worker *self) {
         trimmed = !item;
         if (!item) {
             self->host.backend->trim(self->host.backend);
+            mc_shared_trim();
             mc_heap_trim();
         } else if (!item->heading) {
             take_welcome(self, item);
@@ -94,6 +98,7 @@ static mc_status work(worker *self, const mc_worker_options *options, mc_error *
 
 mc_status mc_worker_run(const mc_worker_options *options, mc_error *err) {
     worker self = {.host.rank = options->rank};
+    mc_log_as(options->mesh, options->rank);
     MC_TRY(mc_device_open(options->device, options->rank, &self.host.backend, err));
     if (options->rank == 0 && strcmp(options->device, "auto") == 0 &&
         self.host.backend->device == MC_DEVICE_CPU && mc_device_count_gpus(err) == 0)

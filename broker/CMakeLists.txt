@@ -7,7 +7,7 @@ add_library(mc_core STATIC
   core/supervise.c core/target.c core/tasks.c)
 target_link_libraries(mc_core PUBLIC mc_codec)
 
-add_library(mc_broker STATIC broker.c command.c launcher.c shell.c sockets.c
+add_library(mc_broker STATIC broker.c channels.c command.c launcher.c shell.c sockets.c
   pipeline/deliver.c pipeline/formats.c pipeline/inlet.c pipeline/outlet.c pipeline/pipeline.c
   pipeline/port.c pipeline/status.c pipeline/steps.c)
 target_link_libraries(mc_broker PUBLIC mc_core mc_config mc_json mc_metrics mc_wire Threads::Threads)

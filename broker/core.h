@@ -56,6 +56,9 @@ typedef struct {
 } mc_pipeline_reporter;
 void mc_core_set_reporter(mc_core *core, mc_pipeline_reporter reporter);
 
+/* What `broker.share` and each `welcome` say; 0, as at first, is no shared memory. */
+void mc_core_set_share_token(mc_core *core, uint64_t token);
+
 /* Optional. The first gives the events that follow a finer time, for durations. The second notes
  * the CPU time that one turn of the caller's loop took. */
 void mc_core_refine_clock(mc_core *core, int64_t now_us);

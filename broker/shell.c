@@ -1,5 +1,6 @@
 #include "broker/shell.h"
 
+#include "codec/shared.h"
 #include "codec/text.h"
 
 /* What is taken from one socket per poll. Polling costs more than routing does. */
@@ -11,7 +12,7 @@ enum { IDLE_MS = 2000 };
 enum { SHORT_TURN_US = 250 };
 
 /* What is polled, before the pipelines' sockets. */
-enum { WORKERS, EXITS, CLIENTS, PIPE, OWN_SOURCES };
+enum { WORKERS, EXITS, CLIENTS, CHANNELS, PIPE, OWN_SOURCES };
 
 static void read_clock(mc_shell *shell) {
     shell->now_us = zclock_usecs();
@@ -53,6 +54,8 @@ mc_status mc_shell_open(mc_shell *shell, const mc_config *config,
         calloc(OWN_SOURCES + config->pipeline_count * MC_PIPELINE_SOURCES, sizeof *shell->sources);
     if (!shell->core || !shell->outboxes || !shell->pipelines || !shell->sources)
         return mc_fail_memory(err);
+    mc_channels_open(&shell->channels);
+    mc_core_set_share_token(shell->core, shell->channels.token);
     mc_core_set_reporter(shell->core, (mc_pipeline_reporter){pipeline_status, shell});
     for (size_t *i = &shell->pipeline_count; *i < config->pipeline_count; ++*i)
         MC_TRY(mc_pipeline_new(config, (int32_t)*i, shell->core, &shell->pipelines[*i], err));
@@ -65,6 +68,8 @@ void mc_shell_close(mc_shell *shell) {
     for (size_t i = 0; i < shell->pipeline_count; i++)
         mc_pipeline_destroy(&shell->pipelines[i]);
     mc_sockets_close(&shell->sockets);
+    mc_channels_close(&shell->channels);
+    mc_shared_trim();
     free(shell->outboxes);
     free(shell->pipelines);
     free(shell->sources);
@@ -98,6 +103,7 @@ static void send_to_worker(mc_shell *shell, mc_action *action) {
             return;
         flush(shell, box);
     }
+    mc_channels_lend(&shell->channels, MC_WORKER_SIDE, action->address, &action->msg);
     if (!mc_wire_send(zsock_resolve(shell->sockets.workers), action->address.data,
                       action->address.size, &action->msg))
         mc_core_worker_unreachable(shell->core, action->address, shell->now_ms);
@@ -113,6 +119,7 @@ static void send_to_client(mc_shell *shell, mc_action *action) {
     if (mc_burst_add(&shell->replies, action->address, &action->msg))
         return;
     flush_replies(shell);
+    mc_channels_lend(&shell->channels, MC_CLIENT_SIDE, action->address, &action->msg);
     if (!mc_wire_send(zsock_resolve(shell->sockets.clients), action->address.data,
                       action->address.size, &action->msg))
         mc_core_client_unreachable(shell->core);
@@ -165,14 +172,17 @@ static void end_turn(mc_shell *shell) {
     flush_replies(shell);
 }
 
-static void drain_socket(mc_shell *shell, zsock_t *from,
-                         void (*event)(mc_core *, mc_msg *, int64_t)) {
-    void *socket = zsock_resolve(from);
+static void drain_socket(mc_shell *shell, mc_side side) {
+    void *socket =
+        zsock_resolve(side == MC_CLIENT_SIDE ? shell->sockets.clients : shell->sockets.workers);
     mc_msg msg = {0};
     size_t bytes = 0;
     for (int i = 0; i < TURN_MESSAGES && bytes < TURN_BYTES && mc_wire_receive(socket, &msg); i++) {
+        if (!mc_channels_redeem(&shell->channels, side, &msg))
+            continue;
         bytes += mc_msg_bytes(&msg);
-        event(shell->core, &msg, shell->now_ms);
+        (side == MC_CLIENT_SIDE ? mc_core_from_client : mc_core_from_worker)(shell->core, &msg,
+                                                                             shell->now_ms);
         perform_all(shell);
     }
     end_turn(shell);
@@ -245,8 +255,11 @@ static int64_t advance(mc_shell *shell) {
     } while (shell->eventful);
     if (shell->trim_at_ms && shell->trim_at_ms <= shell->now_ms) { /* a heartbeat's tick comes by */
         shell->trim_at_ms = 0;
+        mc_shared_trim();
         mc_heap_trim();
     }
+    if (shell->channels.due_ms && shell->channels.due_ms <= shell->now_ms)
+        mc_channels_serve(&shell->channels);
     return next_ms;
 }
 
@@ -259,11 +272,13 @@ static void serve_sources(mc_shell *shell, owner *boss, int64_t until_ms) {
         return;
     read_clock(shell);
     if (sources[WORKERS].revents)
-        drain_socket(shell, shell->sockets.workers, mc_core_from_worker);
+        drain_socket(shell, MC_WORKER_SIDE);
     if (sources[EXITS].revents)
         reap_workers(shell);
     if (sources[CLIENTS].revents)
-        drain_socket(shell, shell->sockets.clients, mc_core_from_client);
+        drain_socket(shell, MC_CLIENT_SIDE);
+    if (sources[CHANNELS].revents)
+        mc_channels_serve(&shell->channels);
     if (sources[PIPE].revents)
         obey(shell, boss);
     for (size_t at = OWN_SOURCES; at < count; at++)
@@ -279,6 +294,8 @@ void mc_shell_actor(zsock_t *pipe, void *argument) {
     shell->sources[EXITS] = (zmq_pollitem_t){NULL, mc_launcher_fd(shell->launcher), ZMQ_POLLIN};
     shell->sources[CLIENTS] =
         (zmq_pollitem_t){zsock_resolve(shell->sockets.clients), 0, ZMQ_POLLIN};
+    shell->sources[CHANNELS] =
+        (zmq_pollitem_t){NULL, shell->channels.token ? shell->channels.epoll_fd : -1, ZMQ_POLLIN};
     shell->sources[PIPE] = (zmq_pollitem_t){zsock_resolve(pipe), 0, ZMQ_POLLIN};
     zsock_signal(pipe, 0);
     for (int64_t next_ms = advance(shell); !boss.terminated; next_ms = advance(shell)) {

@@ -2,6 +2,7 @@
 #ifndef MC_BROKER_SHELL_H
 #define MC_BROKER_SHELL_H
 
+#include "broker/channels.h"
 #include "broker/core.h"
 #include "broker/launcher.h"
 #include "broker/pipeline/pipeline.h"
@@ -18,6 +19,7 @@ typedef struct mc_outbox {
 
 typedef struct {
     mc_sockets sockets;
+    mc_channels channels;
     mc_core *core;
     mc_launcher *launcher;
     mc_outbox *outboxes, *filled; /* one per worker, and a list of those in use */

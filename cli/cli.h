@@ -19,6 +19,7 @@ int mc_describe_main(int argc, char **argv);
 int mc_selftest_main(int argc, char **argv);
 int mc_quantize_main(int argc, char **argv);
 int mc_bench_main(int argc, char **argv);
+int mc_keygen_main(int argc, char **argv);
 
 /* The next option's value, or -1 after the last. Every table has {"help", 0, NULL, 'h'}. This
  * exits after printing `help`, and on an option that is unknown or lacks its argument. */

@@ -21,6 +21,7 @@ static const struct {
     {"selftest", mc_selftest_main, "check every tensor op on a device against the reference"},
     {"quantize", mc_quantize_main, "convert a Hugging Face model into an FP8 checkpoint"},
     {"bench", mc_bench_main, "measure a mesh's latency, rates and kernels"},
+    {"keygen", mc_keygen_main, "make a key pair for CURVE"},
 };
 
 static const char *command_name = "";

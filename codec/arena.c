@@ -17,6 +17,7 @@ struct mc_arena {
     size_t left, size;
     link *blocks, *held;
     mc_copier *copier;
+    bool (*allocate)(size_t size, mc_bytes *out);
     bool failed;
     uint64_t first[FIRST_BLOCK / 8];
 };
@@ -134,9 +135,13 @@ mc_status mc_arena_adopt(mc_arena *arena, mc_bytes bytes, mc_error *err) {
 }
 
 mc_status mc_arena_bytes(mc_arena *arena, size_t size, mc_bytes *out, mc_error *err) {
-    if (!mc_bytes_alloc(size, out))
+    if (!(arena->allocate && arena->allocate(size, out)) && !mc_bytes_alloc(size, out))
         return mc_fail(err, MC_OUT_OF_MEMORY, "cannot allocate %zu bytes of host memory", size);
     return mc_arena_adopt(arena, *out, err);
+}
+
+void mc_arena_set_allocator(mc_arena *arena, bool (*allocate)(size_t size, mc_bytes *out)) {
+    arena->allocate = allocate;
 }
 
 mc_status mc_arena_check(const mc_arena *arena, mc_error *err) {

@@ -38,6 +38,9 @@ mc_status mc_arena_adopt(mc_arena *arena, mc_bytes bytes, mc_error *err);
 /* Uninitialised host memory that the arena holds and others may reference. */
 mc_status mc_arena_bytes(mc_arena *arena, size_t size, mc_bytes *out, mc_error *err);
 
+/* What mc_arena_bytes tries before the heap. */
+void mc_arena_set_allocator(mc_arena *arena, bool (*allocate)(size_t size, mc_bytes *out));
+
 /* MC_OUT_OF_MEMORY if any allocation has failed. */
 mc_status mc_arena_check(const mc_arena *arena, mc_error *err);
 

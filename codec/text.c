@@ -52,6 +52,13 @@ void mc_text_list(char *list, size_t capacity, const char *item) {
         memcpy(list + capacity - sizeof "...", "...", sizeof "...");
 }
 
+static _Thread_local char label[96];
+
+void mc_log_as(const char *mesh, int rank) {
+    snprintf(label, sizeof label, "worker %.64s%s%d: ", mesh ? mesh : "", mesh ? "/" : "", rank);
+    mc_text_clean(label);
+}
+
 void mc_log(const char *format, ...) {
     char line[1024];
     va_list args;
@@ -59,5 +66,5 @@ void mc_log(const char *format, ...) {
     vsnprintf(line, sizeof line, format, args);
     va_end(args);
     mc_text_clean(line);
-    fprintf(stderr, "meshcast: %s\n", line);
+    fprintf(stderr, "meshcast: %s%s\n", label, line);
 }

@@ -88,7 +88,7 @@ static mc_value describe_op(mc_arena *arena, const char *help, mc_value args) {
 }
 
 static mc_value own_actor(mc_arena *arena) {
-    mc_value none = mc_map_over(NULL, 0), ops = mc_map(arena, 3);
+    mc_value none = mc_map_over(NULL, 0), ops = mc_map(arena, 4);
     mc_value id = MC_MAP_OF(mc_entry("type", mc_str("id")), mc_entry("required", mc_bool(true)),
                             mc_entry("help", mc_str("the id that the requests were sent with")));
     mc_value reset = MC_MAP_OF(mc_entry("type", mc_str("boolean")),
@@ -100,6 +100,12 @@ static mc_value own_actor(mc_arena *arena) {
     mc_map_add(&ops, "cancel",
                describe_op(arena, "Ends this connection's pending requests with that id.",
                            MC_MAP_OF(mc_entry("id", id))));
+    mc_map_add(
+        &ops, "share",
+        describe_op(
+            arena,
+            "The token with which a client on this host starts to use shared memory, or nil.",
+            none));
     return mc_map_with(arena, mc_nil(), "broker", ops);
 }
 
@@ -160,6 +166,8 @@ mc_status mc_broker_actor_handle(mc_core *core, const mc_origin *origin, mc_valu
     if (strcmp(spec->op, "status") == 0)
         return report(core, origin, result, err);
     MC_TRY(mc_map_pick(spec->args, NULL, 0, "argument", NULL, err));
-    *result = describe(core, origin->arena, spec->mesh ? mesh : NULL, actors);
+    *result = strcmp(spec->op, "share") == 0
+                  ? core->share_token
+                  : describe(core, origin->arena, spec->mesh ? mesh : NULL, actors);
     return MC_OK;
 }

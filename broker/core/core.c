@@ -105,6 +105,10 @@ void mc_core_set_reporter(mc_core *core, mc_pipeline_reporter reporter) {
     core->report = reporter;
 }
 
+void mc_core_set_share_token(mc_core *core, uint64_t token) {
+    core->share_token = token ? mc_int((int64_t)token) : mc_nil();
+}
+
 void mc_core_refine_clock(mc_core *core, int64_t now_us) {
     core->fine_us = now_us;
 }

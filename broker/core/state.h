@@ -193,6 +193,7 @@ struct mc_core {
     int64_t released; /* no held action waits for this copy, or an earlier one */
 
     mc_pipeline_reporter report;
+    mc_value share_token;
     mc_counters counters;
     int64_t log_second, log_lines;
 };

@@ -237,6 +237,7 @@ static bool welcome(mc_core *core, const mc_worker *worker) {
         MC_MAP_OF(mc_entry("type", mc_str("welcome")),
                   mc_entry("data_dir", mc_str(config->data_dir)),
                   mc_entry("read_dirs", config->read_dirs), mc_entry("programs", config->programs),
+                  mc_entry("share", core->share_token),
                   mc_entry("matmul", mc_str(worker->mesh->config->matmul)),
                   mc_entry("memory_bytes", mc_int(worker->mesh->config->memory_bytes))));
 }

@@ -12,7 +12,7 @@ target_include_directories(meshcast_plugin INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 # libmeshcast.so. Buffers and thread-local state may outlive its last user, so it is never unloaded.
-add_library(meshcast_library SHARED client.c embed.c)
+add_library(meshcast_library SHARED array.c client.c embed.c)
 add_library(meshcast::meshcast ALIAS meshcast_library)
 set_target_properties(meshcast_library PROPERTIES
   OUTPUT_NAME meshcast EXPORT_NAME meshcast C_VISIBILITY_PRESET default

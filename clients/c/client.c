@@ -3,6 +3,7 @@
 #include "actors/any.h"
 #include "clients/c/connection.h"
 #include "codec/link.h"
+#include "codec/shared.h"
 
 #include <stdlib.h>
 #include <utlist.h>
@@ -100,6 +101,8 @@ static mc_status send_request(mc_client *client, mc_arena *arena, mc_any given, 
 static mc_status submit(mc_client *client, const char *name, mc_any args, mc_any keys, bool waits,
                         mc_error *err) {
     mc_arena *arena = mc_arena_new();
+    if (arena && client->connection.channel.id.token)
+        mc_arena_set_allocator(arena, mc_shared_alloc);
     mc_status status =
         send_request(client, arena, MC_LIST_FROM(args, keys, mc_any_text(name)), waits, err);
     mc_arena_destroy(&arena);

@@ -2,6 +2,7 @@
 
 #include "codec/peer.h"
 #include "codec/select.h"
+#include "codec/shared.h"
 #include "codec/wire.h"
 
 #include <czmq.h>
@@ -156,7 +157,23 @@ void mc_connection_close(mc_connection *self) {
     if (self->context)
         TEMP_FAILURE_RETRY(zmq_ctx_term(self->context));
     zsock_destroy(&self->inproc);
+    if (self->channel.id.token)
+        mc_shared_trim();
+    mc_channel_close(&self->channel);
     *self = (mc_connection){0};
+}
+
+static const mc_value share_id = {MC_BIN, 6, .bytes = "\0share"};
+
+/* The first large frame asks, and later ones gain: a block pays only when it is used again. */
+static void ask_to_share(mc_connection *self, mc_msg *msg) {
+    mc_error err;
+    for (uint32_t i = 1; !self->asked_to_share && !self->inproc && i < msg->count; i++)
+        if ((self->asked_to_share = mc_msg_frames(msg)[i].size >= MC_SHARED_FROM))
+            mc_connection_send(self,
+                               MC_MAP_OF(mc_entry("actor", mc_str("broker")),
+                                         mc_entry("op", mc_str("share")), mc_entry("id", share_id)),
+                               &err);
 }
 
 mc_status mc_connection_send(mc_connection *self, mc_value request, mc_error *err) {
@@ -165,6 +182,8 @@ mc_status mc_connection_send(mc_connection *self, mc_value request, mc_error *er
                        self->endpoint);
     mc_msg msg = {0};
     mc_status status = mc_encode(request, MC_FRAMES_LARGE, &msg, err);
+    ask_to_share(self, &msg);
+    mc_channel_lend(&self->channel, &msg, true);
     if (status == MC_OK && !mc_wire_send(self->socket, NULL, 0, &msg))
         status = mc_fail(err, MC_UNAVAILABLE, "cannot send to %s: %s", self->endpoint,
                          zmq_strerror(errno));
@@ -192,10 +211,12 @@ static mc_status await_message(mc_connection *self, int64_t wait_ms, mc_msg *msg
     return msg->count ? MC_OK : mc_fail_memory(err);
 }
 
-mc_status mc_connection_receive(mc_connection *self, int64_t wait_ms, mc_arena *arena,
-                                mc_value *reply, mc_error *err) {
+static mc_status receive_any(mc_connection *self, int64_t wait_ms, mc_arena *arena, mc_value *reply,
+                             mc_error *err) {
     mc_msg msg = {0};
     MC_TRY(await_message(self, wait_ms, &msg, err));
+    mc_channel_redeem_all(&self->channel, &msg);
+    ask_to_share(self, &msg);
     mc_status status = mc_decode(arena, mc_msg_frames(&msg), msg.count, reply, err);
     mc_msg_clear(&msg);
     if (status == MC_OK && mc_map_get(*reply, "ok").kind != MC_BOOLEAN)
@@ -203,6 +224,15 @@ mc_status mc_connection_receive(mc_connection *self, int64_t wait_ms, mc_arena *
     if (status != MC_OK)
         mc_error_prefix(err, "cannot read the reply from %s", self->endpoint);
     return status;
+}
+
+mc_status mc_connection_receive(mc_connection *self, int64_t wait_ms, mc_arena *arena,
+                                mc_value *reply, mc_error *err) {
+    MC_TRY(receive_any(self, wait_ms, arena, reply, err));
+    if (!self->asked_to_share || !mc_value_equal(mc_map_get(*reply, "id"), share_id))
+        return MC_OK;
+    mc_channel_join(&self->channel, mc_map_get(*reply, "result"), self->socket);
+    return receive_any(self, wait_ms, arena, reply, err);
 }
 
 mc_status mc_reply_status(mc_value reply, mc_error *err) {

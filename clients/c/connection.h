@@ -4,6 +4,7 @@
 #define MC_CLIENTS_C_CONNECTION_H
 
 #include "broker/endpoint.h"
+#include "codec/channel.h"
 #include "codec/keys.h"
 #include "codec/message.h"
 #include "meshcast/slice.h"
@@ -14,7 +15,8 @@ typedef struct {
     void *socket;
     void *context, *monitor; /* between processes */
     struct _zsock_t *inproc; /* within one: the socket is in CZMQ's context, as the broker's is */
-    bool lost;
+    bool lost, asked_to_share;
+    mc_channel channel;
 } mc_connection;
 
 /* $MESHCAST_CONNECT, else the default. */

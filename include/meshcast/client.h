@@ -60,6 +60,12 @@ mc_status mc_reply_get_at(const mc_reply *reply, const int32_t *coords, mc_any *
 
 void mc_reply_destroy(mc_reply **reply);
 
+/* Gives an array with a dtype and shape uninitialised `data`, which is sent without a copy: to a
+ * broker of this host and user, as shared memory. Fill it first, and do not write to it once it has
+ * been sent. Free it at any time and take another; the memory is pooled. */
+mc_status mc_array_alloc(mc_array *array, mc_error *err);
+void mc_array_free(mc_array *array);
+
 #ifdef __cplusplus
 }
 #endif

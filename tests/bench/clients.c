@@ -180,7 +180,11 @@ mc_load bench_bundled_client(const char *endpoint, bench_echo echo, bool pooled)
     bundled self = {.payload = bench_payload(echo.bytes)};
     BENCH_TRY(mc_client_connect(endpoint, &self.client, &err));
     self.x = (mc_array){MC_UINT8, 1, {(int64_t)echo.bytes}, self.payload.data, keep_buffer};
-    bench_require(!pooled, "this library has no mc_client_alloc");
+    if (pooled) {
+        self.x.release = NULL;
+        BENCH_TRY(mc_array_alloc(&self.x, &err));
+        memcpy(self.x.data, self.payload.data, echo.bytes);
+    }
     return (mc_load){bundled_send, bundled_receive, keep(&self, sizeof self), echo.in_flight};
 }
 

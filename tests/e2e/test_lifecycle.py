@@ -102,12 +102,9 @@ def test_stopping_drains_and_leaves_nothing(up):
 def test_no_worker_outlives_a_killed_broker(up):
     broker = up(mesh("gpu=2"))
     pids = [worker["pid"] for worker in broker.client().workers()]
-    private = Path(re.search(r"ipc://([^\0]+)", Path(f"/proc/{pids[0]}/cmdline").read_text())[1])
     broker.exit_status = -signal.SIGKILL
     broker.process.kill()
     eventually(lambda: all(map(is_gone, pids)))
-    private.unlink()
-    private.parent.rmdir()
 
 
 def test_twenty_meshes_start_at_once(up):

@@ -59,7 +59,7 @@ def test_message_bytes_bounds_requests_and_results(up):
 
 
 def test_a_full_queue_refuses_whole_requests_and_recovers(up):
-    client = limited(up, "{message_bytes: 2MiB, queue_bytes: 8MiB}").client()
+    client = limited(up, "{message_bytes: 2MiB, queue_bytes: 8MiB, client_bytes: 8MiB}").client()
     client.send("worker.sleep", {"ms": 60_000}, select="gpu=0", id="hold")
     for i in range(12):
         client.send("tensor.put", {"x": tensor(np.zeros(MIB, np.uint8)), "out": f"t{i}"}, id=i)
@@ -115,3 +115,42 @@ def test_what_split_copies_for_each_worker_is_bounded(up):
     x, large = tensor(np.arange(4)), np.zeros(400_000, np.uint8)
     client.fails("too_large", "as tensors", "worker.echo", {"x": x, "y": large.tobytes()}, **keys)
     assert client.call("worker.echo", {"x": x, "y": tensor(large)}, **keys)["y"] == tensor(large)
+
+
+def test_a_flooding_client_is_refused_and_others_are_served(up):
+    broker = limited(up, "{client_bytes: 64KiB}")
+    flooder, other = broker.client(), broker.client()
+    flooder.send("worker.sleep", {"ms": 60_000}, select="gpu=0", id=-1)
+    for i in range(1000):
+        flooder.send("worker.whoami", select="gpu=0", id=i)
+    first = flooder.receive()
+    assert first["error"]["code"] == "overloaded" and "client_bytes" in first["error"]["message"]
+    assert 0 < first["id"] < 100
+    assert all(not flooder.receive()["ok"] for _ in range(first["id"] + 1, 1000))
+    big = tensor(np.zeros(MIB, np.uint8))  # with nothing pending, any size
+    assert other.call("worker.echo", {"x": big}, select="gpu=1") == [{"x": big}]
+    flooder.send("broker.cancel", {"id": -1})
+    assert sum(flooder.receive()["ok"] for _ in range(first["id"] + 2)) == first["id"] + 1
+    flooder.call("worker.whoami")
+
+
+def test_frames_and_nesting_are_configurable(up):
+    client = limited(up, "{frames: 3, nesting: 5}", "gpu=1").client()
+    for count in (2, 3):
+        args = {str(i): {"dtype": "uint8", "shape": [1], "data": i + 1} for i in range(count)}
+        reply = client.ask("worker.echo", args, parts=[b"x"] * count)
+        assert reply["ok"] if count == 2 else "limits.frames is 3" in reply["error"]["message"]
+    assert client.call("worker.echo", {"x": [[[1]]]}) == [{"x": [[[1]]]}]
+    client.fails("too_large", "limits.nesting", "worker.echo", {"x": [[[[1]]]]})
+    client.fails("too_large", "limits.nesting", "worker.whoami", meta={"x": [[[[1]]]]})
+
+
+def test_replies_keep_their_order_while_large_ones_are_copied(up):
+    client = up(mesh("gpu=3")).client()
+    x = np.random.default_rng(0).integers(0, 256, (1024, 6145), np.uint8)
+    for i in range(8):
+        args = {"x": tensor(x[: 3 if i % 2 else None] + i)}
+        client.send("worker.echo", args, split={"x": i // 2 % 2}, join=i // 2 % 2, id=i)
+    for i in range(8):
+        reply = client.receive()
+        assert reply["id"] == i and reply["result"]["x"] == tensor(x[: 3 if i % 2 else None] + i)

@@ -84,6 +84,8 @@ static mc_status misbehave(const mc_plugin_host *host, mc_plugin_call *call, con
     mc_any loop = mc_any_list(&loop, 1);
     if (strcmp(how, "crash") == 0 && host->rank == 1)
         crash();
+    while (strcmp(how, "hang") == 0)
+        pause();
     if (strcmp(how, "text") == 0)
         return host->reply(call, mc_any_text("\xff"), err);
     if (strcmp(how, "loop") == 0)

@@ -24,7 +24,7 @@ install(FILES cmake/completion/meshcast.fish DESTINATION ${share}/fish/vendor_co
 # the keys, models and builds that running the examples puts beside them.
 install(FILES README.md cmake/copyright TYPE DOC)
 install(DIRECTORY config docs examples TYPE DOC USE_SOURCE_PERMISSIONS FILES_MATCHING
-  REGEX "\\.(c|cu|h|java|md|py|sbatch|service|sh|yaml)$|/(CMakeLists\\.txt|Dockerfile)$"
+  REGEX "\\.(c|cu|h|java|md|py|sbatch|service|sh|svg|yaml)$|/(CMakeLists\\.txt|Dockerfile)$"
   REGEX "/(\\.[^/]*|__pycache__|build[^/]*|data|model)$" EXCLUDE)
 
 set(CPACK_GENERATOR DEB)
@@ -39,8 +39,6 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_COMPRESSION_TYPE xz)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 
 # dpkg-shlibdeps sees only what is linked. Of what is opened at run time, `linear` needs OpenBLAS,
 # and nothing needs NVIDIA's libraries until there is a GPU.

@@ -67,7 +67,7 @@ def test_timings_tell_waiting_from_working(up, launch):
     client.send("broker.cancel", {"id": "hold"})
     timings = next(r for r in (client.receive() for _ in range(3)) if "timings" in r)["timings"]
     assert min(timings["compute_us"]) >= 30_000 and timings["queue_us"][1] >= 29_000
-    for queue, compute in zip(timings["queue_us"], timings["compute_us"]):
+    for queue, compute in zip(timings["queue_us"], timings["compute_us"], strict=True):
         assert queue + compute <= timings["total_us"] + 1000
     client.fails("bad_request", "timings", "worker.whoami", timings=1)
 

@@ -249,7 +249,7 @@ static mc_status write_shard(stream *self, const mc_shard *shard, mc_error *err)
     return mc_output_finish(self->output, shard->name, self->fd, status, err);
 }
 
-/* Enough to keep every worker busy, and no more than a quarter of the broker's queue. */
+/* Enough to keep every worker busy, and half of what the broker lets one client queue. */
 static mc_status size_window(stream *self, mc_error *err) {
     mc_value state;
     MC_TRY(mc_client_ask(self->broker, "status", self->model->arena, &state, err));
@@ -257,12 +257,12 @@ static mc_status size_window(stream *self, mc_error *err) {
     mc_value mesh = self->mesh                             ? mc_map_get(meshes, self->mesh)
                     : meshes.kind == MC_MAP && meshes.size ? meshes.pairs[0].value
                                                            : mc_nil();
-    int64_t bands = BANDS_PER_WORKER * (int64_t)mc_map_get(mesh, "workers").size, queue_bytes;
+    int64_t bands = BANDS_PER_WORKER * (int64_t)mc_map_get(mesh, "workers").size, client_bytes;
     /* With an unknown mesh, one request goes out and the broker explains. */
     self->most_pending = bands < 1 ? 1 : bands < MOST_BANDS ? bands : MOST_BANDS;
-    MC_TRY(mc_as_int(mc_map_get(mc_map_get(state, "queues"), "limit_bytes"), "limit_bytes", 0,
-                     INT64_MAX, &queue_bytes, err));
-    self->most_pending_bytes = queue_bytes / 4;
+    MC_TRY(mc_as_int(mc_map_get(mc_map_get(state, "queues"), "client_limit_bytes"),
+                     "client_limit_bytes", 0, INT64_MAX, &client_bytes, err));
+    self->most_pending_bytes = client_bytes / 2;
     return MC_OK;
 }
 

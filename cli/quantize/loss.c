@@ -2,44 +2,53 @@
 
 #include "codec/float8.h"
 
-enum { RUN = 128, LANES = 16 };
+enum { RUN = 2048, LANES = 4 };
 
-static void widen(const uint8_t *from, mc_dtype dtype, int64_t count, float *restrict to) {
-    uint16_t halves[RUN];
-    memcpy(dtype == MC_FLOAT32 ? (void *)to : halves, from, (size_t)count * mc_dtype_bytes(dtype));
-    for (int64_t i = 0; dtype == MC_BFLOAT16 && i < count; i++)
-        to[i] = mc_bf16_decode(halves[i]);
-    for (int64_t i = 0; dtype == MC_FLOAT16 && i < count; i++)
-        to[i] = mc_f16_decode(halves[i]);
+/* One SSE or NEON register. The compiler may not reorder a sum of floats by itself. */
+typedef float lanes __attribute__((vector_size(LANES * sizeof(float))));
+
+static uint16_t half_at(const uint8_t *from, int64_t index) {
+    uint16_t half;
+    memcpy(&half, from + index * sizeof half, sizeof half);
+    return half;
 }
 
-/* Up to RUN elements under one scale. They are compared in float8's range, where no square
- * overflows, and summed in lanes, which lets the compiler use vectors. */
-static void add_run(const uint8_t *x, mc_dtype dtype, const uint8_t *q, const float *decoded,
-                    int64_t count, float scale_inv, double sums[2]) {
-    float before[RUN], after[RUN], lost[LANES] = {0}, total[LANES] = {0}, scale = 1 / scale_inv;
-    widen(x, dtype, count, before);
-    for (int64_t i = 0; i < count; i++)
-        after[i] = decoded[q[i]];
-    for (int64_t i = count; i < RUN; i++)
-        before[i] = after[i] = 0;
-    for (int i = 0; i < RUN; i += LANES) {
-        for (int lane = 0; lane < LANES; lane++) {
-            float value = before[i + lane] * scale, error = value - after[i + lane];
-            lost[lane] += error * error;
-            total[lane] += value * value;
-        }
+static void widen(const uint8_t *from, mc_dtype dtype, int64_t count, float *restrict to) {
+    if (dtype == MC_FLOAT32)
+        memcpy(to, from, (size_t)count * sizeof *to);
+    else if (dtype == MC_BFLOAT16)
+        for (int64_t i = 0; i < count; i++)
+            to[i] = mc_bf16_decode(half_at(from, i));
+    else
+        for (int64_t i = 0; i < count; i++)
+            to[i] = mc_f16_decode(half_at(from, i));
+}
+
+/* Up to RUN elements under one scale, compared in float8's range, where no square overflows. */
+static void add_run(const float *x, const uint8_t *q, const float *decoded, int64_t count,
+                    float scale_inv, double sums[2]) {
+    float scale = 1 / scale_inv;
+    lanes lost = {0}, total = {0}, value;
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        memcpy(&value, x + i, sizeof value);
+        value *= scale;
+        lanes error =
+            value - (lanes){decoded[q[i]], decoded[q[i + 1]], decoded[q[i + 2]], decoded[q[i + 3]]};
+        lost += error * error;
+        total += value * value;
     }
-    for (int lane = 1; lane < LANES; lane++) {
-        lost[0] += lost[lane];
-        total[0] += total[lane];
+    for (; i < count; i++) {
+        float last = x[i] * scale, error = last - decoded[q[i]];
+        lost += (lanes){error * error};
+        total += (lanes){last * last};
     }
-    sums[0] += (double)scale_inv * scale_inv * lost[0];
-    sums[1] += (double)scale_inv * scale_inv * total[0];
+    sums[0] += (double)scale_inv * scale_inv * (lost[0] + lost[1] + lost[2] + lost[3]);
+    sums[1] += (double)scale_inv * scale_inv * (total[0] + total[1] + total[2] + total[3]);
 }
 
 void mc_loss_add(const mc_tensor *matrix, const mc_tensor *cast, double *lost, double *total) {
-    float decoded[256], scale_inv;
+    float decoded[256], x[RUN], scale_inv;
     for (int code = 0; code < 256; code++)
         decoded[code] = mc_float8_decode((uint8_t)code, MC_E4M3);
     mc_blocks grid = mc_tensor_blocks(cast);
@@ -53,8 +62,8 @@ void mc_loss_add(const mc_tensor *matrix, const mc_tensor *cast, double *lost, d
             count = count < grid.cols - col ? count : grid.cols - col;
             count = count < RUN ? count : RUN;
             memcpy(&scale_inv, cast->scales.data + block * sizeof scale_inv, sizeof scale_inv);
-            add_run(matrix->data.data + at * width, matrix->dtype, cast->data.data + at, decoded,
-                    count, scale_inv, sums);
+            widen(matrix->data.data + at * width, matrix->dtype, count, x);
+            add_run(x, cast->data.data + at, decoded, count, scale_inv, sums);
         }
     }
     *lost += sums[0];

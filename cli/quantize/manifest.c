@@ -7,6 +7,15 @@
 
 /* ---- The modules that a loader must leave alone ---- */
 
+/* Linear modules that a checkpoint does not show under these names: tied heads that are not called
+ * lm_head, and a router that transformers renames. */
+static const struct {
+    const char *types, *module;
+} unseen[] = {{"gpt_neox*", "embed_out"},
+              {"biogpt trocr", "output_projection"},
+              {"whisper", "proj_out"},
+              {"phimoe", "router"}};
+
 typedef struct {
     const mc_model *model;
     bool by_regex; /* compressed-tensors matches exactly or by `re:`; the other, by either end */
@@ -26,7 +35,7 @@ static void add_ending(exemptions *to, const char *ending) {
 }
 
 static void add_tower(exemptions *to, const char *tower) {
-    add(to, mc_model_text(to->model, to->by_regex ? "re:(.*\\.)?%s\\." : "%s", tower));
+    add(to, mc_model_text(to->model, to->by_regex ? "re:(.*\\.)?%s(\\.|$)" : "%s", tower));
     if (!to->by_regex)
         add(to, mc_model_text(to->model, "model.%s", tower));
 }
@@ -46,9 +55,13 @@ static json_t *list_exemptions(const mc_model *model, bool by_regex) {
     add(&to, "lm_head"); /* a tied head is in no file */
     if (multimodal)
         add_ending(&to, "lm_head");
+    for (size_t i = 0; i < MC_COUNT(unseen); i++) {
+        if (mc_fits_any(model->type, unseen[i].types)) {
+            add(&to, unseen[i].module);
+            add_ending(&to, unseen[i].module);
+        }
+    }
     for (const mc_weight *at = model->weights; at < model->weights + model->weight_count; at++) {
-        if (mc_fits_any(at->module, "*embed_in"))
-            add(&to, "embed_out");
         if (!at->exempt)
             continue;
         const char *experts = mc_role_experts(model, at);

@@ -36,7 +36,7 @@ int64_t mc_recipe_bytes(const mc_model *model, const mc_format *format) {
     return bytes;
 }
 
-static mc_status check_model(const mc_model *model, mc_error *err) {
+static mc_status check_model(const mc_model *model, const mc_format *format, mc_error *err) {
     for (const mc_weight *at = model->weights; at < model->weights + model->weight_count; at++)
         if (mc_dtype_is_float8(at->tensor.dtype) || mc_fits_any(at->name, quantized_names))
             return mc_fail(err, MC_UNSUPPORTED, "it is already quantized: it has '%.120s', %s",
@@ -45,6 +45,15 @@ static mc_status check_model(const mc_model *model, mc_error *err) {
         return mc_fail(err, MC_UNSUPPORTED,
                        "%.40s is an encoder-decoder model; only decoder models are converted",
                        model->type);
+    if (mc_fits_any(model->type, "param2moe sarvam_moe"))
+        return mc_fail(err, MC_UNSUPPORTED,
+                       "transformers splits the attention weights of %s as it loads them, and "
+                       "drops their scales",
+                       model->type);
+    if (format == &mc_per_block && strcmp(model->type, "falcon") == 0)
+        return mc_fail(err, MC_UNSUPPORTED,
+                       "transformers drops the block scales of falcon's own Linear class; use "
+                       "--format channel");
     return MC_OK;
 }
 
@@ -52,13 +61,11 @@ static mc_status check_model(const mc_model *model, mc_error *err) {
 static bool is_named_by(const char *name, const char *pattern) {
     char path[512];
     snprintf(path, sizeof path, "%s", name);
-    for (char *end = path + strlen(path); end; end = strrchr(path, '.')) {
+    for (char *end = path + strlen(path); end && end > path; end = strrchr(path, '.')) {
         *end = '\0';
         for (const char *dot = path; dot; dot = strchr(dot + 1, '.'))
             if (fnmatch(pattern, dot + (*dot == '.'), 0) == 0)
                 return true;
-        if (!*path)
-            break;
     }
     return false;
 }
@@ -132,9 +139,8 @@ static mc_status check_any_converted(const mc_model *model, mc_error *err) {
 static mc_status decide(mc_model *model, const mc_format *format, const char *const *keeps,
                         mc_error *err) {
     mc_weight *end = model->weights + model->weight_count;
-    MC_TRY(check_model(model, err));
-    /* A weight with no role is a fault only if no pattern names it, so the roles are tried twice.
-     */
+    MC_TRY(check_model(model, format, err));
+    /* A weight with no role is a fault only if no pattern names it, so faults wait for pass two. */
     for (mc_weight *at = model->weights; *keeps && at < end; at++)
         mc_role_assign(model, at, err);
     for (; *keeps; keeps++)

@@ -24,11 +24,17 @@ CLASSES = {
     **modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
 }
 CONVERTED = """
-    llama mistral qwen2 qwen3 gemma2 gemma3_text phi phi3 olmo2 granite starcoder2 gpt_neox
+    llama mistral qwen2 qwen3 gemma2 gemma3_text gemma4_text phi phi3 olmo2 granite starcoder2 gpt_neox
     mixtral qwen2_moe qwen3_moe deepseek_v3 qwen3_next
-    llava gemma3 mistral3 qwen2_5_vl qwen3_vl qwen3_5
+    biogpt phimoe mllama llava gemma3 mistral3 qwen2_5_vl qwen3_vl qwen3_5
 """
-REFUSED = {"gpt2": "Conv1D", "gpt_oss": "fuses several", "bert": "cannot tell whether"}
+REFUSED = {
+    "gpt2": "Conv1D",
+    "gpt_oss": "fuses several",
+    "bert": "cannot tell whether",
+    "falcon": "use --format channel",
+    "sarvam_moe": "drops their scales",
+}
 TINY = {
     "hidden_size n_embd d_model embed_dim out_hidden_size word_embed_proj_dim head_dim": 128,
     "q_lora_rank kv_lora_rank v_head_dim linear_key_head_dim linear_value_head_dim": 128,
@@ -129,9 +135,13 @@ def check_loading(kind, source, out, form, rounded, monkeypatch):
 def shrunk(config):
     small = dict(config)
     for key, value in config.items():
-        if isinstance(value, dict):
+        if key == "per_layer_config":  # keyed by layer
+            small[key] = {}
+        elif isinstance(value, dict):
             small[key] = shrunk(value)
-        elif key in SIZES and isinstance(value, int):
+        elif key in SIZES and (
+            isinstance(value, int) or key in ("head_dim", "num_key_value_heads")
+        ):
             small[key] = SIZES[key]
         elif isinstance(value, list) and len(value) == config.get("num_hidden_layers"):
             small[key] = [value[0], value[-1]]
@@ -180,7 +190,7 @@ def test_sides_that_would_load_wrongly_in_blocks_are_left(tmp_path, monkeypatch)
 @pytest.mark.parametrize("model_type", REFUSED)
 def test_an_architecture_is_refused(model_type, tmp_path):
     save_tiny(model_type, tmp_path / "source")
-    run = quantize(tmp_path / "source", tmp_path / "out")
+    run = quantize(tmp_path / "source", tmp_path / "out", "--format", "block")
     assert run.returncode == 1 and REFUSED[model_type] in run.stderr
 
 

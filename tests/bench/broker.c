@@ -72,9 +72,9 @@ static void fan_out(int workers) {
 static void compare_bulk(bench_side *ours, bench_echo echo, double target) {
     bench_side *sides[] = {ours, bench_proxy(echo, false), bench_proxy(echo, true), NULL};
     bench_interleave(sides);
-    for (bench_side **side = sides; *side; side++)
+    for (int i = 0; i < 3; i++)
         for (int round = 0; round < bench.rounds; round++)
-            (*side)->rate[round] *= (double)echo.bytes / 1e6;
+            sides[i]->rate[round] *= (double)echo.bytes / 1e6;
     bench_report("MB/s", ours->rate, sides[1]->name, sides[1]->rate, at_least(target));
     bench_report("MB/s", ours->rate, sides[2]->name, sides[2]->rate, BENCH_SHOWN);
     report_cpu(ours, sides[1]);

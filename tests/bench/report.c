@@ -23,9 +23,7 @@ static char **patterns, row_name[64];
 static bool lists, any_chosen;
 static FILE *csv;
 
-void bench_require(bool condition, const char *what) {
-    if (condition)
-        return;
+void bench_fail(const char *what) {
     fprintf(stderr, "%s failed: %s\n", *row_name ? row_name : "the benchmark", what);
     exit(1);
 }

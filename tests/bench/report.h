@@ -13,7 +13,12 @@ extern struct bench_options {
     const char *torch;    /* a Python that has PyTorch, or NULL */
 } bench;
 
-void bench_require(bool condition, const char *what);
+_Noreturn void bench_fail(const char *what);
+
+static inline void bench_require(bool condition, const char *what) {
+    if (!condition)
+        bench_fail(what);
+}
 
 /* BENCH_TRY(call(..., &err)) */
 #define BENCH_TRY(call)                                                                            \

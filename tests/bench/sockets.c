@@ -15,7 +15,7 @@ void *bench_socket(int type, const char *endpoint, bool binds) {
 
 void bench_nats_require(natsStatus status) {
     if (status != NATS_OK)
-        bench_require(false, bench_text("NATS: %s", natsStatus_GetText(status)));
+        bench_fail(bench_text("NATS: %s", natsStatus_GetText(status)));
 }
 
 natsConnection *bench_nats_connect(const char *url, bool asap) {

@@ -66,13 +66,13 @@ static mc_status read_port(mc_loader *in, const mc_yaml *node, const mc_yaml **g
     in->line = node->key ? node->key_line : node->line;
     if (!got[SOCKET])
         return mc_config_fault(in, "socket is missing; it is %s or %s", sockets[0], sockets[1]);
-    if (!got[BIND] == !got[CONNECT])
+    const mc_yaml *endpoints = got[BIND] ? got[BIND] : got[CONNECT];
+    if (!endpoints || (got[BIND] && got[CONNECT]))
         return mc_config_fault(in, "a socket needs exactly one of bind and connect");
     MC_TRY(read_choice(in, got[SOCKET], sockets, &kind));
     MC_TRY(read_choice(in, got[FORMAT], formats, &format));
     *out = (mc_port_config){kind == 1, got[BIND] != NULL, .format = (mc_format)format};
     MC_TRY(read_keys(in, got, out));
-    const mc_yaml *endpoints = got[out->binds ? BIND : CONNECT];
     return mc_config_texts(in, endpoints, endpoints->key, read_endpoint, out, &out->endpoints,
                            &out->endpoint_count);
 }

@@ -8,7 +8,12 @@
 
 /* ---- Reading the weight, a step at a time. ---- */
 
-enum { STEP = 32, ROW_SCALES = MC_PRODUCT_DEPTH / STEP + 8, COLUMN_SCALES = MC_PRODUCT_DEPTH + 8 };
+enum {
+    STEP = 32,
+    LINE = 64,
+    ROW_SCALES = MC_PRODUCT_DEPTH / STEP + 8,
+    COLUMN_SCALES = MC_PRODUCT_DEPTH + 8
+};
 
 /* Whole steps of one row of the weight. Its first block has `head` elements left. */
 typedef struct {
@@ -102,7 +107,7 @@ static weight_row stored_row(const mc_product *p, int64_t row, int64_t count, fl
 
 /* ---- Up to eight rows: dot products, with the weight decoded in registers. ---- */
 
-enum { DOT_ROWS = 4, AHEAD = 2048 };
+enum { DOT_ROWS = 4, SPAN = 2 * STEP, AHEAD = 2048 };
 
 /* The first `count` columns of x, to match decode_step, and times any column scales. A value that
  * this overflows gives a result that is not finite. */
@@ -129,37 +134,49 @@ MC_TEMPLATE float sum_lanes(__m256 v) {
     return _mm_cvtss_f32(_mm_add_ss(sum, _mm_movehdup_ps(sum)));
 }
 
-MC_TEMPLATE __m256 dot_step(const __m256 w[4], const float *x) {
-    __m256 sum = _mm256_mul_ps(w[0], _mm256_loadu_ps(x));
+MC_TEMPLATE void load_step(mc_dtype dtype, const void *at, __m256 w[4], __m256i *largest) {
+    if (mc_dtype_is_float8(dtype)) {
+        decode_step(dtype, _mm256_loadu_si256(at), w, largest);
+        return;
+    }
     MC_UNROLL
-    for (int i = 1; i < 4; i++)
-        sum = _mm256_fmadd_ps(w[i], _mm256_loadu_ps(x + 8 * i), sum);
+    for (int i = 0; i < 4; i++)
+        w[i] = mc_load8(dtype, at, 8 * i);
+}
+
+/* Adds to `sum`, unless it is the first. */
+MC_TEMPLATE __m256 dot_step(const __m256 w[4], const float *x, bool first, __m256 sum) {
+    MC_UNROLL
+    for (int i = 0; i < 4; i++) {
+        __m256 part = _mm256_loadu_ps(x + 8 * i);
+        sum = first && i == 0 ? _mm256_mul_ps(w[i], part) : _mm256_fmadd_ps(w[i], part, sum);
+    }
     return sum;
 }
 
-/* False if the weight or a result is not finite. */
-MC_TEMPLATE bool dot_as(mc_dtype dtype, int rows, const float *x, int64_t stride, weight_row w,
-                        float *dots) {
-    __m256 sums[DOT_ROWS] = {0}, values[4];
+/* It applies a scale to `span` columns at once. False if the weight or a result is not finite. */
+MC_TEMPLATE bool dot_as(mc_dtype dtype, int rows, int span, const float *x, int64_t stride,
+                        weight_row w, float *dots) {
+    __m256 sums[DOT_ROWS] = {0}, parts[DOT_ROWS] = {0}, values[4];
     __m256i largest = _mm256_setzero_si256();
-    for (int64_t k = 0, end = w.head; k < w.count; k += STEP) {
+    for (int64_t k = 0, end = w.head; k < w.count; k += span) {
         if (k == end) {
             w.scales++;
             end += w.block;
         }
-        const void *at = mc_float_at(w.data, dtype, k);
-        mc_prefetch(at, AHEAD);
-        if (mc_dtype_is_float8(dtype)) {
-            decode_step(dtype, _mm256_loadu_si256(at), values, &largest);
-        } else {
+        MC_UNROLL
+        for (int i = 0; i < span; i += STEP) {
+            const void *at = mc_float_at(w.data, dtype, k + i);
+            if (i * mc_float_bytes(dtype) % LINE == 0)
+                mc_prefetch(at, AHEAD);
+            load_step(dtype, at, values, &largest);
             MC_UNROLL
-            for (int i = 0; i < 4; i++)
-                values[i] = mc_load8(dtype, at, 8 * i);
+            for (int m = 0; m < rows; m++)
+                parts[m] = dot_step(values, x + m * stride + k + i, i == 0, parts[m]);
         }
         MC_UNROLL
         for (int m = 0; m < rows; m++)
-            sums[m] = _mm256_fmadd_ps(dot_step(values, x + m * stride + k),
-                                      _mm256_set1_ps(*w.scales), sums[m]);
+            sums[m] = _mm256_fmadd_ps(parts[m], _mm256_set1_ps(*w.scales), sums[m]);
     }
     bool finite = all_finite(dtype, largest);
     MC_UNROLL
@@ -172,10 +189,13 @@ MC_TEMPLATE bool dot_as(mc_dtype dtype, int rows, const float *x, int64_t stride
 
 MC_TEMPLATE bool dot_rows(mc_dtype dtype, int64_t rows, const float *x, int64_t stride,
                           weight_row w, float *dots) {
-    return rows == 1   ? dot_as(dtype, 1, x, stride, w, dots)
-           : rows == 2 ? dot_as(dtype, 2, x, stride, w, dots)
-           : rows == 3 ? dot_as(dtype, 3, x, stride, w, dots)
-                       : dot_as(dtype, DOT_ROWS, x, stride, w, dots);
+    /* One row is bound by the count of instructions, of which a longer span needs fewer. */
+    if (rows == 1 && (w.count | w.head | w.block) % SPAN == 0)
+        return dot_as(dtype, 1, SPAN, x, stride, w, dots);
+    return rows == 1   ? dot_as(dtype, 1, STEP, x, stride, w, dots)
+           : rows == 2 ? dot_as(dtype, 2, STEP, x, stride, w, dots)
+           : rows == 3 ? dot_as(dtype, 3, STEP, x, stride, w, dots)
+                       : dot_as(dtype, DOT_ROWS, STEP, x, stride, w, dots);
 }
 
 static bool dot(const mc_product *p, mc_dtype dtype, const weight_row *w, float *dots) {
@@ -221,7 +241,7 @@ static void multiply_by_dots(const mc_product *p, int64_t whole, const float *co
 
 /* ---- More rows: outer products of 16 rows of x with six rows of the weight. ---- */
 
-enum { X_ROWS = 16, W_ROWS = 6, DEPTH = 512, LINE = 64 };
+enum { X_ROWS = 16, W_ROWS = 6, DEPTH = 512 };
 
 /* Small enough to stay in the first-level cache as x streams by, and padded so that its rows do not
  * share sets there. */

@@ -9,7 +9,7 @@ add_library(mc_actors STATIC
   tensor/files.c tensor/groups.c tensor/layout.c tensor/memory.c tensor/names.c tensor/paths.c
   tensor/reduce.c tensor/resident.c tensor/table.c tensor/team.c)
 target_link_libraries(mc_actors
-  PUBLIC mc_any mc_cpu mc_cuda_plan mc_files mc_wire PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC mc_any mc_cpu mc_cuda_plan mc_files mc_wire PkgConfig::MC_JANSSON Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(mc_selftest STATIC
   selftest/arguments.c selftest/compare.c selftest/guard.c selftest/sample.c selftest/selftest.c)

@@ -99,14 +99,15 @@ static mc_status read_root(mc_loader *in, const mc_yaml *root) {
         READ_DIRS,
         LIMITS,
         METRICS,
+        SHARED_MEMORY,
         PROGRAMS,
         MESHES,
         PIPELINES,
         KEYS
     };
-    static const char *const keys[] = {"listen",   "workers_listen", "insecure", "security",
-                                       "data_dir", "read_dirs",      "limits",   "metrics",
-                                       "programs", "meshes",         "pipelines"};
+    static const char *const keys[] = {"listen",        "workers_listen", "insecure", "security",
+                                       "data_dir",      "read_dirs",      "limits",   "metrics",
+                                       "shared_memory", "programs",       "meshes",   "pipelines"};
     const mc_yaml *got[KEYS];
     MC_TRY(mc_config_pick(in, root->value.kind == MC_NIL ? NULL : root, "the config", keys, KEYS,
                           got));
@@ -127,6 +128,10 @@ static mc_status read_root(mc_loader *in, const mc_yaml *root) {
     MC_TRY(mc_config_limits(in, got[LIMITS]));
     if (got[METRICS])
         MC_TRY(read_metrics(in, got[METRICS]));
+    in->config->shared_memory = true;
+    if (got[SHARED_MEMORY])
+        MC_TRY(mc_as_bool(mc_config_at(in, got[SHARED_MEMORY]), "shared_memory",
+                          &in->config->shared_memory, in->err));
     if (got[PROGRAMS])
         MC_TRY(mc_config_programs(in, got[PROGRAMS]));
     MC_TRY(mc_config_meshes(in, got[MESHES]));

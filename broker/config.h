@@ -49,7 +49,7 @@ typedef struct {
     size_t listen_count;        /* at least 1 */
     const char *workers_listen; /* NULL: only a private ipc path */
     const char *metrics;        /* the tcp endpoint of the HTTP server, or NULL */
-    bool insecure;
+    bool insecure, shared_memory;
     mc_key_pair key;
     mc_access clients, workers;
     const char *data_dir; /* absolute, or NULL: then nothing may be saved */

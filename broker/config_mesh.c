@@ -15,8 +15,10 @@ static mc_status read_step(mc_loader *in, const mc_yaml *node, mc_value *out) {
     MC_TRY(mc_as_text(mc_config_at(in, got[OP]), "op", &op, in->err));
     if (got[ACTOR])
         MC_TRY(mc_as_text(mc_config_at(in, got[ACTOR]), "actor", &actor, in->err));
-    if (got[ARGS])
+    if (got[ARGS]) {
         MC_TRY(mc_as_kind(mc_config_at(in, got[ARGS]), "args", MC_MAP, in->err));
+        MC_TRY(mc_config_as_sent(in, got[ARGS]->value, &(mc_value){0}));
+    }
     *out = mc_map(in->arena, KEYS);
     mc_map_add(out, "actor", mc_str(actor));
     mc_map_add(out, "op", mc_str(op));

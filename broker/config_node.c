@@ -1,5 +1,7 @@
 #include "broker/config_node.h"
 
+#include "codec/message.h"
+
 #include "codec/text.h"
 
 #include <stdlib.h>
@@ -107,4 +109,13 @@ mc_status mc_config_check_name(mc_loader *in, const mc_yaml *node, const char *n
             in, "a %s's name is 1 to %d of A-Z, a-z, 0-9, '_', '-' and '.', not '%.80s'", noun,
             MAX_NAME, node->key);
     return MC_OK;
+}
+
+mc_status mc_config_as_sent(mc_loader *in, mc_value value, mc_value *out) {
+    mc_msg msg = {0};
+    mc_status status = mc_encode(value, MC_FRAMES_NEVER, &msg, in->err);
+    if (status == MC_OK)
+        status = mc_decode(in->arena, mc_msg_frames(&msg), 1, out, in->err);
+    mc_msg_clear(&msg);
+    return status;
 }

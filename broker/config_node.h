@@ -39,6 +39,9 @@ mc_status mc_config_texts(mc_loader *in, const mc_yaml *node, const char *name,
 /* A number of bytes, such as 2GiB. A NULL node leaves `out` alone. */
 mc_status mc_config_size(mc_loader *in, const mc_yaml *node, int64_t min, int64_t *out);
 
+/* Through the wire and back, which turns the maps that describe tensors into tensors. */
+mc_status mc_config_as_sent(mc_loader *in, mc_value value, mc_value *out);
+
 /* Checks the node's key. */
 mc_status mc_config_check_name(mc_loader *in, const mc_yaml *node, const char *noun);
 

@@ -6,16 +6,6 @@
 
 enum { MOST_STEPS = 64, MOST_OUTPUTS = 16, BUFFER_BYTES = 256 << 20 };
 
-/* Through the wire and back, which turns the maps that describe tensors into tensors. */
-static mc_status as_sent(mc_loader *in, mc_value value, mc_value *out) {
-    mc_msg msg = {0};
-    mc_status status = mc_encode(value, MC_FRAMES_NEVER, &msg, in->err);
-    if (status == MC_OK)
-        status = mc_decode(in->arena, mc_msg_frames(&msg), 1, out, in->err);
-    mc_msg_clear(&msg);
-    return status;
-}
-
 static mc_status choose_first(void *choices, const mc_slice *options, const mc_slice *each,
                               int32_t *option, mc_error *err) {
     (void)each, (void)err;
@@ -66,7 +56,7 @@ static mc_status read_step(mc_loader *in, const mc_yaml *node, mc_value *out, in
     mc_spec spec = {.select = ""};
     MC_TRY(mc_config_pick(in, node, "a step", keys, MC_COUNT(keys), got));
     in->line = node->line;
-    MC_TRY(as_sent(
+    MC_TRY(mc_config_as_sent(
         in, got[0] ? node->value : mc_map_with(in->arena, node->value, "actor", mc_str("tensor")),
         out));
     MC_TRY(mc_spec_parse(*out, &spec, in->err));

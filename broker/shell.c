@@ -54,7 +54,8 @@ mc_status mc_shell_open(mc_shell *shell, const mc_config *config,
         calloc(OWN_SOURCES + config->pipeline_count * MC_PIPELINE_SOURCES, sizeof *shell->sources);
     if (!shell->core || !shell->outboxes || !shell->pipelines || !shell->sources)
         return mc_fail_memory(err);
-    mc_channels_open(&shell->channels);
+    if (config->shared_memory)
+        mc_channels_open(&shell->channels);
     mc_core_set_share_token(shell->core, shell->channels.token);
     mc_core_set_reporter(shell->core, (mc_pipeline_reporter){pipeline_status, shell});
     for (size_t *i = &shell->pipeline_count; *i < config->pipeline_count; ++*i)

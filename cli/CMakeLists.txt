@@ -5,11 +5,11 @@ add_executable(meshcast
   call.c call_parse.c call_print.c call_save.c check.c client.c describe.c keygen.c local.c main.c
   selftest.c show.c status.c up.c watch.c watch_frame.c worker.c)
 target_link_libraries(meshcast
-  PRIVATE mc_bench mc_quantize mc_checks mc_connection mc_selftest mc_broker mc_files mc_wire PkgConfig::JANSSON)
+  PRIVATE mc_bench mc_quantize mc_checks mc_connection mc_selftest mc_broker mc_files mc_wire PkgConfig::MC_JANSSON)
 
 # Small buffers pass between threads by the hundred thousand, and glibc's malloc takes a lock for
 # each. The sanitizers bring their own, and libmeshcast leaves the choice to its program.
-pkg_check_modules(TCMALLOC IMPORTED_TARGET libtcmalloc_minimal)
-if(TCMALLOC_FOUND AND NOT MESHCAST_SANITIZE)
-  target_link_libraries(meshcast PRIVATE PkgConfig::TCMALLOC)
+pkg_check_modules(MC_TCMALLOC IMPORTED_TARGET libtcmalloc_minimal)
+if(MC_TCMALLOC_FOUND AND NOT MESHCAST_SANITIZE)
+  target_link_libraries(meshcast PRIVATE PkgConfig::MC_TCMALLOC)
 endif()

@@ -10,6 +10,9 @@ listen: tcp://127.0.0.1:5570
 
 # An endpoint beyond loopback needs a list of keys, or `insecure: true`. See docs/security.md.
 insecure: false
+
+# Large tensors pass through shared memory between processes of one host and user.
+shared_memory: true
 security:
   ipc_mode: 600 # of the files of ipc endpoints, in octal
   # key: broker.key_secret # from `meshcast keygen broker`

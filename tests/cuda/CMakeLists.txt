@@ -1,7 +1,7 @@
 add_subdirectory(../shim shim)
 
 add_library(mc_cuda_rig STATIC cases.c rig.c)
-target_link_libraries(mc_cuda_rig PUBLIC mc_cpu mc_cuda_plan PkgConfig::CMOCKA ${CMAKE_DL_LIBS})
+target_link_libraries(mc_cuda_rig PUBLIC mc_cpu mc_cuda_plan PkgConfig::MC_CMOCKA ${CMAKE_DL_LIBS})
 
 # Runs test_cuda_PROGRAM on a module. Without a GPU, the real module's runs are skipped.
 function(mc_cuda_test name program module)

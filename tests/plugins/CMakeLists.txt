@@ -11,9 +11,9 @@ endforeach()
 
 add_library(probe MODULE probe.c)
 
-mc_test(client SOURCES client.c LIBS meshcast::meshcast PkgConfig::ZMQ)
-mc_test(keys SOURCES keys.c LIBS meshcast::meshcast PkgConfig::ZMQ)
-mc_test(embed SOURCES embed.c LIBS meshcast::meshcast PkgConfig::ZMQ Threads::Threads)
+mc_test(client SOURCES client.c LIBS meshcast::meshcast PkgConfig::MC_ZMQ)
+mc_test(keys SOURCES keys.c LIBS meshcast::meshcast PkgConfig::MC_ZMQ)
+mc_test(embed SOURCES embed.c LIBS meshcast::meshcast PkgConfig::MC_ZMQ Threads::Threads)
 target_compile_definitions(test_embed PRIVATE GAIN="$<TARGET_FILE:gain>")
 add_dependencies(test_embed gain)
 

@@ -175,11 +175,10 @@ static mc_status refresh(watch *self) {
 }
 
 static mc_status run(watch *self, int32_t interval_ms, mc_error *err) {
-    for (int64_t due_ms = 0; !self->done && fflush(stdout) == 0; take_events(self)) {
-        if (self->frame.terminal) {
+    for (int64_t due_ms = 0; !self->done && !ferror(stdout); take_events(self)) {
+        if (self->frame.terminal)
             MC_TRY(show_on_screen(self, err));
-            fflush(stdout);
-        }
+        fflush(stdout);
         int64_t left_ms = due_ms - zclock_mono();
         if (epoll_wait(self->events, &(struct epoll_event){0}, 1, left_ms > 0 ? left_ms : 0) != 0)
             continue;

@@ -14,20 +14,14 @@ typedef enum { WIDE, STACKED, ONE_FIGURE, ONE_MARK } cell_style;
 static const struct { int width, height; } cell_sizes[] = {{24, 1}, {9, 3}, {4, 1}, {1, 1}};
 
 /* The first of these that fits is drawn; or else the last, cut short. */
-typedef enum { IN_ROWS, IN_PANELS, IN_RANK_ORDER } cell_order;
+typedef enum { IN_WHOLE_ROWS, IN_ROWS, IN_PANELS, IN_RANK_ORDER } cell_order;
 static const struct {
     cell_style style;
     cell_order order;
-} layouts[] = {{WIDE, IN_ROWS},
-               {WIDE, IN_PANELS},
-               {STACKED, IN_ROWS},
-               {STACKED, IN_PANELS},
-               {ONE_FIGURE, IN_ROWS},
-               {ONE_FIGURE, IN_PANELS},
-               {ONE_FIGURE, IN_RANK_ORDER},
-               {ONE_MARK, IN_ROWS},
-               {ONE_MARK, IN_PANELS},
-               {ONE_MARK, IN_RANK_ORDER}};
+} layouts[] = {{WIDE, IN_WHOLE_ROWS}, {STACKED, IN_WHOLE_ROWS}, {WIDE, IN_ROWS},
+               {WIDE, IN_PANELS},     {STACKED, IN_ROWS},       {STACKED, IN_PANELS},
+               {ONE_FIGURE, IN_ROWS}, {ONE_FIGURE, IN_PANELS},  {ONE_FIGURE, IN_RANK_ORDER},
+               {ONE_MARK, IN_ROWS},   {ONE_MARK, IN_PANELS},    {ONE_MARK, IN_RANK_ORDER}};
 
 /* It counts lines past the frame's last, and writes none of them. */
 typedef struct {
@@ -36,6 +30,7 @@ typedef struct {
     FILE *to; /* NULL only counts */
     cell_style style;
     cell_order order;
+    bool has_wrapped;
     double elapsed_s;       /* since the earlier status; 0 if there is none */
     int line, column, owed; /* the last are spaces, written only if something follows them */
 } canvas;
@@ -307,6 +302,7 @@ static void put_frame(canvas *pen, mc_value meshes, grid *grids) {
     put_title(pen);
     for (uint32_t i = 0; i < meshes.size; i++) {
         lay_out(&grids[i], pen);
+        pen->has_wrapped |= grids[i].wraps;
         end_line(pen);
         put_mesh_title(pen, meshes.pairs[i], earlier_item(pen, "meshes", i), &grids[i]);
         put_grid(pen, &grids[i]);
@@ -346,7 +342,7 @@ mc_status mc_frame_draw(const mc_frame *frame, mc_arena *arena, FILE *to, mc_err
         pen.order = layouts[i].order;
         canvas trial = pen;
         put_frame(&trial, meshes, grids);
-        if (trial.line <= frame->lines)
+        if (trial.line <= frame->lines && !(trial.has_wrapped && pen.order == IN_WHOLE_ROWS))
             break;
     }
     pen.to = to;

@@ -45,9 +45,10 @@ static mc_status load_library(mc_metrics *self, mc_error *err) {
 }
 
 static mc_status send_request(mc_metrics *self, mc_error *err) {
+    self->id++;
     mc_value request =
         MC_MAP_OF(mc_entry("actor", mc_str("broker")), mc_entry("op", mc_str("status")),
-                  mc_entry("id", mc_int(++self->id)));
+                  mc_entry("id", mc_int(self->id)));
     mc_msg msg = {0};
     mc_status status = mc_encode(request, MC_FRAMES_NEVER, &msg, err);
     if (status == MC_OK && !mc_wire_send(zsock_resolve(self->broker), NULL, 0, &msg))

@@ -9,6 +9,8 @@ function(mc_test name)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
 endfunction()
 
+add_library(poison MODULE support/poison.c)
+
 foreach(part unit fuzz files cpu cuda plugins bench)
   add_subdirectory(${part})
 endforeach()

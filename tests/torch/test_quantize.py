@@ -24,8 +24,8 @@ CLASSES = {
     **modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
 }
 CONVERTED = """
-    llama mistral qwen2 qwen3 gemma2 gemma3_text gemma4_text phi phi3 olmo2 granite starcoder2 gpt_neox
-    mixtral qwen2_moe qwen3_moe deepseek_v3 qwen3_next
+    llama mistral qwen2 qwen3 gemma2 gemma3_text gemma4_text phi phi3 olmo2 granite
+    starcoder2 gpt_neox mixtral qwen2_moe qwen3_moe deepseek_v3 qwen3_next
     biogpt phimoe mllama llava gemma3 mistral3 qwen2_5_vl qwen3_vl qwen3_5
 """
 REFUSED = {

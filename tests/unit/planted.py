@@ -41,13 +41,6 @@ PLANTS = [
         "promise 1",
         ("supervise.c", "by_address, address.data, address.size,", "by_address, address.data, 1,"),
         ("link.c", "by_address, address.data, address.size,", "by_address, address.data, 1,"),
-        ("link.c", 'mc_value_is(type, "bye")', "false"),
-        (
-            "link.c",
-            'error = mc_map_get(record, "error");',
-            'error = mc_map_get(record, "error");'
-            "if (!task->request->origin.client) error = mc_nil();",
-        ),
     ),
     (
         "a request is refused after its admission",

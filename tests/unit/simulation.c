@@ -113,6 +113,10 @@ static void check_budget(void) {
 
 /* ---- Workers ---- */
 
+static mc_value workers_status(void) {
+    return mc_map_get(mc_map_get(rig_status("meshes"), "main"), "workers");
+}
+
 static void sicken(int rank, crew_health health) {
     if (crew_look(rank).health != CREW_WELL || !crew_look(rank).alive)
         return;
@@ -128,7 +132,10 @@ static void speak_from_the_grave(int rank) {
     mc_value id = mc_map_get(crew_look(rank).call, "id");
     if (!id.kind || rig.workers[rank].life < 2)
         return;
+    mc_value before = workers_status();
     rig_stale_record(rank, json("{'type':%s,'id':%d}", ONE_OF(records), (int)id.integer));
+    promise(1, mc_value_equal(before, workers_status()), "an earlier life of rank %d was heard",
+            rank);
     tally.stale++;
 }
 
@@ -215,7 +222,7 @@ static void step(void) {
 }
 
 static bool is_whole_and_idle(void) {
-    mc_value workers = mc_map_get(mc_map_get(rig_status("meshes"), "main"), "workers");
+    mc_value workers = workers_status();
     for (uint32_t i = 0; i < workers.size; i++)
         if (!mc_value_is(mc_map_get(workers.items[i], "state"), "up"))
             return false;

@@ -138,7 +138,8 @@ def test_what_cannot_travel_is_refused(client, value, cause):
         echo(client, value)
 
 
-def test_large_arrays_are_not_copied_on_the_way_out_or_in(client, monkeypatch):
+def test_large_frames_are_not_copied_on_the_way_out_or_in(up, monkeypatch):
+    broker = up("shared_memory: false\n" + mesh("gpu=1"))
     x, sent, send = normal(512, 512), [], zmq.Socket.send
 
     def spy(socket, data, *args, **keys):
@@ -147,7 +148,8 @@ def test_large_arrays_are_not_copied_on_the_way_out_or_in(client, monkeypatch):
         return send(socket, data, *args, **keys)
 
     monkeypatch.setattr(zmq.Socket, "send", spy)
-    got = echo(client, x)
+    with meshcast.Client(broker.endpoint) as client:
+        got = echo(client, x)
     assert sent == [(x.nbytes, False)] and isinstance(base_of(got), zmq.Frame)
     np.testing.assert_array_equal(got, x)
 

@@ -1,6 +1,7 @@
 """The core of both clients: a thread that owns the sockets, and settles each request's future."""
 
 import itertools
+import math
 import os
 import socket
 import threading
@@ -14,7 +15,9 @@ from typing import Any
 
 import zmq
 
-from . import _wire
+from . import _blocks, _wire
+from ._blocks import POOL
+from ._channel import ANSWER, Channel
 from ._curve import Keys, Monitor
 from ._results import Error, NoBroker, Part, read_final, read_part
 from ._tensors import Library
@@ -22,6 +25,7 @@ from ._tensors import Library
 BEATS = 5  # in the patience; silence is counted in these, so a pause of this process loses nothing
 TURN_MESSAGES = 256
 LINGER_MS = 1000
+HEAD_FRAMES = 3  # of a request: its number, an empty one, and its map
 
 
 @dataclass
@@ -47,6 +51,10 @@ def cancellation(number: int) -> list[Any]:
     return [b"0", b"", *_wire.pack({"actor": "broker", "op": "cancel", "args": {"id": number}})]
 
 
+class ClientThread(threading.Thread):
+    """The thread of a Connection."""
+
+
 class Line:
     """Sockets that last until the broker is lost, so that no later one gets their queued requests.
 
@@ -57,6 +65,7 @@ class Line:
         self.requests = _wire.dealer(context, keys)
         self.probes = _wire.dealer(context, keys)
         self.monitor = Monitor(self.requests, endpoint, keys)
+        self.channel = Channel(self.requests)
         _wire.connect(self.requests, endpoint)
         _wire.connect(self.probes, endpoint)
 
@@ -64,6 +73,7 @@ class Line:
         self.monitor.close()
         self.probes.close(0)
         self.requests.close(linger_ms)
+        self.channel.close()
 
 
 class Connection:
@@ -89,7 +99,7 @@ class Connection:
         self.bell.setblocking(False)
         self.pending: dict[int, Call] = {}
         self.silent_beats = 0
-        self.thread = threading.Thread(target=self._run, name="meshcast", daemon=True)
+        self.thread = ClientThread(target=self._run, name="meshcast", daemon=True)
         self.thread.start()
 
     def on_own_thread(self) -> bool:
@@ -124,7 +134,8 @@ class Connection:
         with self.lock:
             self._ring()
             self.closed = True
-        if not self.on_own_thread():
+        # A finalizer may bring any client's thread here, holding the pool that this one needs.
+        if not isinstance(threading.current_thread(), ClientThread):
             self.thread.join()
 
     def _ring(self) -> None:
@@ -166,7 +177,8 @@ class Connection:
                 line.probes,
                 line.monitor.events,
             ]
-            wait_ms = int(max(0, beat_at - time.monotonic()) * 1000) + 1 if self.pending else -1
+            wait_s = min(beat_at if self.pending else math.inf, POOL.trim_at) - time.monotonic()
+            wait_ms = int(max(0, wait_s) * 1000) + 1 if wait_s < math.inf else -1
             ready = dict(zmq.zmq_poll([(source, zmq.POLLIN) for source in sources], wait_ms))
             if line.probes in ready:
                 line.probes.recv_multipart()
@@ -180,6 +192,8 @@ class Connection:
             elif beat_at <= time.monotonic():
                 beat_at = time.monotonic() + beat_s
                 self._beat()
+            if POOL.trim_at <= time.monotonic():
+                POOL.trim(_blocks.IDLE_S)
             if sources[0] in ready:
                 self.ear.recv(4096)
                 with self.lock:
@@ -211,7 +225,9 @@ class Connection:
                 if self.line.monitor.refusal:  # it came while idle, and may no longer hold
                     self._renew_line()
                 self.pending[item.number] = item
-                _wire.send(self.line.requests, item.frames, copy=len(item.frames) == 3)
+                if has_tensors := len(item.frames) > HEAD_FRAMES:
+                    item.frames[HEAD_FRAMES:] = self.line.channel.lend(item.frames[HEAD_FRAMES:])
+                _wire.send(self.line.requests, item.frames, copy=not has_tensors)
                 item.frames.clear()
             elif item in self.pending:  # and stays there, until the broker answers or is lost
                 _wire.send(self.line.requests, cancellation(item))
@@ -225,10 +241,13 @@ class Connection:
             self.silent_beats = 0
             if call := self.pending.get(int(number.bytes)):
                 self._deliver(call, frames)
+            elif int(number.bytes) == ANSWER:
+                self.line.channel.join(frames)
 
     def _deliver(self, call: Call, frames: list[zmq.Frame]) -> None:
         try:
-            reply = _wire.unpack(frames, self.library)
+            whole = self.line.channel.redeem(frames) if len(frames) > 1 else frames
+            reply = _wire.unpack(whole, self.library)
             if reply.get("more") and call.on_part:
                 call.on_part(read_part(reply))
                 return

@@ -4,7 +4,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
 import numpy as np
@@ -16,6 +16,12 @@ from ._tensors import DTYPES, NAMES, Library, Scaled, as_numpy, as_torch, is_tor
 VERSION = 1
 PARTITION_MS = 10_000  # a worker drops a connection whose bytes go unacknowledged for this long
 FRAME_BYTES = 8192  # below this a copy costs less than a frame
+
+
+class Copy(NamedTuple):
+    """Stands for a frame whose bytes came through shared memory."""
+
+    buffer: memoryview
 
 
 def pack(value: Any) -> list[Any]:
@@ -64,7 +70,7 @@ def on_release(frames: list[Any], callback: Callable[[], object]) -> None:
         callback()
 
 
-def unpack(frames: Sequence[zmq.Frame], library: Library) -> Any:
+def unpack(frames: Sequence[zmq.Frame | Copy], library: Library) -> Any:
     """Tensors are writable and aligned. One that came in a frame is a view of it where it can."""
 
     def convert(item: dict[Any, Any]) -> Any:

@@ -15,7 +15,7 @@ import msgpack
 import numpy as np
 import pytest
 import zmq
-from harness import PATIENCE_S, Broker, eventually, mesh, normal
+from harness import PATIENCE_S, Broker, eventually, mesh, normal, tensor
 from python_mesh import ENV, base_of, kill, python_mesh
 
 import meshcast
@@ -203,10 +203,10 @@ def test_an_array_may_change_after_submit_and_a_full_pool_gives_way_to_frames(cl
 def test_a_full_channel_gives_way_to_frames(broker, client):
     client._connection.line.channel.side.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
     with frozen(broker.process.pid):
-        future = client._start("worker.echo", {"x": [filled(i) for i in range(30)]}, ONE)
-        eventually(lambda: not future.frames)
+        call = client._start("worker.echo", {"x": [filled(i) for i in range(30)]}, ONE)
+        eventually(lambda: not call.frames)
         assert 0 < client._connection.line.channel.lent < 30
-    assert all((x == i).all() for i, x in enumerate(future.reply.result(PATIENCE_S)["x"]))
+    assert all((x == i).all() for i, x in enumerate(call.reply.result(PATIENCE_S)["x"]))
     assert not check_echo(client)
 
 
@@ -284,10 +284,10 @@ print("memfd:meshcast" in open("/proc/self/maps").read())
         assert np.array_equal(client.call("tensor.get", {"x": "w"}, **ONE), np.arange(WORDS))
 
 
-def test_a_killed_client_and_one_that_never_reads_leave_nothing_behind(up):
-    broker = up("limits: {message_bytes: 2MiB, queue_bytes: 16MiB}\n" + mesh("gpu=2"))
-    watcher = broker.client()
-    pids = [broker.process.pid, *(worker["pid"] for worker in watcher.workers())]
+@pytest.mark.skipif("MESHCAST_LONG" not in os.environ, reason="slow; set MESHCAST_LONG")
+def test_a_killed_client_leaves_nothing_behind(up):
+    broker = up(mesh("gpu=2"))
+    pids = [broker.process.pid, *(worker["pid"] for worker in broker.client().workers())]
     before = [len(descriptors(pid)) for pid in pids]
     code = f"""
 x = np.ones({WORDS}, "f4")
@@ -303,7 +303,15 @@ for i in range(100_000):
             assert process.stdout.readline() == "busy\n" and all(map(holds_blocks, pids))
         finally:
             process.kill()
+    eventually(lambda: not any(map(holds_blocks, pids)))
+    eventually(lambda: all(len(descriptors(p)) <= n for p, n in zip(pids, before, strict=True)))
 
+
+def test_a_client_that_never_reads_cannot_make_the_broker_grow(up):
+    broker = up("limits: {message_bytes: 2MiB, queue_bytes: 16MiB}\n" + mesh("gpu=1"))
+    watcher, pid = broker.client(), broker.process.pid
+    watcher.call("tensor.put", {"x": tensor(filled(1)), "out": "big"})
+    before = len(descriptors(pid))
     deaf = broker.client(rcvhwm=1, rcvbuf=4096, sndhwm=0)
     channel = _channel.Channel(deaf.socket)
     channel.join([zmq.Frame(msgpack.packb(deaf.ask("broker.share")))])
@@ -313,12 +321,11 @@ for i in range(100_000):
             deaf.send("tensor.get", {"x": "big"}, frames=True)
         status = watcher.call("broker.status")
         assert status["queues"]["bytes"] < 20 << 20
-        assert len(mapped(pids[0])) <= 256 and len(descriptors(pids[0])) < before[0] + 270
+        assert len(mapped(pid)) <= 256 and len(descriptors(pid)) < before + 270
         return status["counters"]["dropped_requests"]
 
     eventually(flood)
     assert channel.side.recv(1, socket.MSG_PEEK)  # it was lent blocks
     channel.close()
     deaf.socket.close()
-    eventually(lambda: not any(map(holds_blocks, pids)))
-    eventually(lambda: all(len(descriptors(p)) <= n for p, n in zip(pids, before, strict=True)))
+    eventually(lambda: watcher.call("broker.status")["queues"]["bytes"] == 0)

@@ -3,6 +3,7 @@
 #include "cli/cli.h"
 #include "cli/local.h"
 #include "cli/show.h"
+#include "clients/c/checks.h"
 
 /* Prints and saves the next reply. The final one's error is the call's. */
 static mc_status take_reply(mc_connection *client, const mc_call_options *call, mc_arena *arena,
@@ -42,7 +43,18 @@ static int call_broker(mc_arena *arena, const mc_call_options *call, const char 
     if (status == MC_OK && !misused)
         status = exchange(&client, call, &err);
     mc_connection_close(&client);
-    return misused || status ? mc_cli_fail(&err, misused ? MC_EXIT_USAGE : MC_EXIT_FAILED) : 0;
+    if (!misused && status == MC_OK)
+        return 0;
+    int exit_status = mc_cli_fail(&err, misused ? MC_EXIT_USAGE : MC_EXIT_FAILED);
+    mc_call_advise(call->request, status);
+    return exit_status;
+}
+
+static mc_status configure_local(int32_t workers, mc_config **out, mc_error *err) {
+    MC_TRY(mc_local_temporary(workers, "tcp://127.0.0.1:*", out, err));
+    if (mc_checks_count_gpus() == 0)
+        (*out)->meshes->devices[0] = "cpu"; /* `auto` would say why, above every result */
+    return MC_OK;
 }
 
 static int call_local(mc_arena *arena, const mc_call_options *call) {
@@ -50,8 +62,7 @@ static int call_local(mc_arena *arena, const mc_call_options *call) {
     mc_broker *broker = NULL;
     mc_error err;
     int signals, status;
-    if (mc_local_default(call->local, &config, &err) ||
-        mc_local_listen(config, "tcp://127.0.0.1:*", &err) || mc_cli_signals(&signals, &err) ||
+    if (configure_local(call->local, &config, &err) || mc_cli_signals(&signals, &err) ||
         mc_local_start(config, &broker, &err) || mc_broker_wait_ready(broker, signals, &err)) {
         status = mc_cli_fail(&err, MC_EXIT_FAILED);
     } else {

@@ -16,6 +16,9 @@ typedef struct {
 mc_status mc_call_parse(mc_arena *arena, int argc, char **argv, mc_call_options *out,
                         mc_error *err);
 
+/* After a failed request, names the slips in its arguments that often cause that failure. */
+void mc_call_advise(mc_value request, mc_status failure);
+
 /* Prints a reply for people: one worker's in stream mode, or the final one. */
 mc_status mc_call_print(mc_arena *arena, mc_value request, mc_value reply, mc_error *err);
 

@@ -65,16 +65,46 @@ static void print_single(mc_arena *arena, mc_value result) {
                mc_show_text(arena, result.pairs[i].value));
 }
 
+static mc_value milliseconds(mc_arena *arena, mc_value us) {
+    char text[32];
+    if (us.kind != MC_INT)
+        return mc_nil();
+    snprintf(text, sizeof text, "%.3f ms", (double)us.integer / 1000);
+    return mc_str_copy(arena, text);
+}
+
+static mc_status print_timings(mc_arena *arena, mc_value reply, mc_error *err) {
+    mc_value timings = mc_map_get(reply, "timings");
+    mc_slice shape;
+    MC_TRY(mc_reply_shape(reply, &shape, err));
+    mc_table table = mc_table_of_workers(arena, &shape);
+    int ranks = mc_table_add(&table, "rank"), queue = mc_table_add(&table, "queue");
+    int compute = mc_table_add(&table, "compute");
+    for (uint32_t row = 0; row < table.rows; row++) {
+        mc_table_set(&table, ranks, row, mc_reply_item(reply, "ranks", row));
+        mc_table_set(&table, queue, row,
+                     milliseconds(arena, mc_reply_item(timings, "queue_us", row)));
+        mc_table_set(&table, compute, row,
+                     milliseconds(arena, mc_reply_item(timings, "compute_us", row)));
+    }
+    putchar('\n');
+    mc_table_print(&table);
+    printf("total %s\n", mc_show_text(arena, milliseconds(arena, mc_map_get(timings, "total_us"))));
+    return MC_OK;
+}
+
 mc_status mc_call_print(mc_arena *arena, mc_value request, mc_value reply, mc_error *err) {
     mc_value mode = mc_map_get(request, "mode");
     bool ok = mc_map_get(reply, "ok").boolean;
     if (mc_reply_has_more(reply))
         print_streamed(arena, reply);
     else if (mc_map_get(reply, "results").kind == MC_LIST)
-        return print_table(arena, reply, err);
+        MC_TRY(print_table(arena, reply, err));
     else if (ok && mc_value_is(mode, "cast"))
         printf("admitted to ranks %s\n", mc_show_text(arena, mc_map_get(reply, "ranks")));
     else if (ok && !mc_value_is(mode, "stream"))
         print_single(arena, mc_map_get(reply, "result"));
+    if (mc_map_get(reply, "timings").kind == MC_MAP)
+        MC_TRY(print_timings(arena, reply, err));
     return mc_arena_check(arena, err);
 }

@@ -14,7 +14,7 @@ static const char help[] =
 
 typedef struct {
     const char *endpoint; /* NULL: the built-in actors */
-    char *actor, *op;
+    const char *actor, *op;
     bool json, markdown;
 } query;
 
@@ -39,6 +39,17 @@ static mc_status narrow(mc_arena *arena, mc_value *map, const char *name, const 
         mc_text_list(known, sizeof known, mc_show_text(arena, map->pairs[i].key));
     }
     return mc_fail(err, MC_NOT_FOUND, "unknown %s '%.60s' (known: %s)", noun, name, known);
+}
+
+/* A bare name that is no actor's is taken as the op of the first actor that has one. */
+static void qualify(mc_arena *arena, mc_value actors, query *asked) {
+    if (mc_map_get(actors, asked->actor).kind != MC_NIL)
+        return;
+    for (uint32_t i = 0; i < pairs_in(actors) && !asked->op; i++)
+        if (mc_map_get(actors.pairs[i].value, asked->actor).kind != MC_NIL) {
+            asked->op = asked->actor;
+            asked->actor = mc_show_text(arena, actors.pairs[i].key);
+        }
 }
 
 static mc_value default_of(mc_value arg) {
@@ -109,13 +120,15 @@ static void print_actors(mc_arena *arena, const query *asked, mc_value actors) {
     }
 }
 
-static mc_status describe(mc_arena *arena, const query *asked, mc_error *err) {
+static mc_status describe(mc_arena *arena, query *asked, mc_error *err) {
     mc_value actors;
     if (asked->endpoint)
         MC_TRY(mc_client_ask_once(asked->endpoint, "describe", arena, &actors, err));
     else
         actors = mc_actors_describe(arena);
     MC_TRY(mc_arena_check(arena, err));
+    if (asked->actor && !asked->op)
+        qualify(arena, actors, asked);
     if (asked->actor) {
         MC_TRY(narrow(arena, &actors, asked->actor, "actor", err));
         if (asked->op)
@@ -151,8 +164,9 @@ int mc_describe_main(int argc, char **argv) {
         return mc_cli_usage("give --builtin or --connect, not both");
     if (asked.json && asked.markdown)
         return mc_cli_usage("give --json or --markdown, not both");
-    asked.op = argv[optind];
-    asked.actor = strsep(&asked.op, ".");
+    char *name = argv[optind];
+    asked.actor = strsep(&name, ".");
+    asked.op = name;
 
     mc_error err;
     if (!builtin && mc_client_endpoint(asked.endpoint, &asked.endpoint, &err))
@@ -160,5 +174,8 @@ int mc_describe_main(int argc, char **argv) {
     mc_arena *arena = mc_arena_new();
     mc_status status = arena ? describe(arena, &asked, &err) : mc_fail_memory(&err);
     mc_arena_destroy(&arena);
-    return status ? mc_cli_fail(&err, MC_EXIT_FAILED) : 0;
+    int exit_status = status ? mc_cli_fail(&err, MC_EXIT_FAILED) : 0;
+    if (status == MC_UNAVAILABLE)
+        mc_log("`meshcast describe --builtin` needs no broker");
+    return exit_status;
 }

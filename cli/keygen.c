@@ -60,6 +60,9 @@ int mc_keygen_main(int argc, char **argv) {
     const char *name = argv[optind];
     if (argc - optind != 1 || !*name || name[strlen(name) - 1] == '/')
         return mc_cli_usage("keygen takes one name, such as broker");
+    const char *ending = strrchr(name, '.');
+    if (ending && (strcmp(ending, ".key") == 0 || strcmp(ending, ".key_secret") == 0))
+        return mc_cli_usage("give the name without %s; keygen adds the endings", ending);
     mc_error err;
     return generate(name, &err) ? mc_cli_fail(&err, MC_EXIT_FAILED) : 0;
 }

@@ -35,6 +35,12 @@ mc_status mc_local_default(int32_t workers, mc_config **out, mc_error *err) {
     return mc_config_parse("the default config", text, (size_t)size, NULL, out, err);
 }
 
+mc_status mc_local_temporary(int32_t workers, const char *endpoint, mc_config **out,
+                             mc_error *err) {
+    MC_TRY(mc_local_default(workers, out, err));
+    return mc_local_listen(*out, endpoint, err);
+}
+
 mc_status mc_local_listen(mc_config *config, const char *endpoint, mc_error *err) {
     config->listen_count = 1;
     return mc_endpoint_to_bind(config->arena, endpoint, NULL,

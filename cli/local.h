@@ -1,4 +1,4 @@
-/* Configs and brokers of this process, for `up`, `check` and `call --local`. */
+/* Configs and brokers of this process, for `up`, `check` and `--local`. */
 #ifndef MC_CLI_LOCAL_H
 #define MC_CLI_LOCAL_H
 
@@ -11,6 +11,9 @@ mc_status mc_local_load(const char *path, mc_config **out, mc_error *err);
 /* One mesh, `main`, of shape gpu=N. With 0 workers: one for each GPU, else up to 4 on the CPU.
  * It has no keys, so this process's own connections stop using the environment's. */
 mc_status mc_local_default(int32_t workers, mc_config **out, mc_error *err);
+
+/* That mesh at `endpoint`, for the length of one command, which it starts without a word. */
+mc_status mc_local_temporary(int32_t workers, const char *endpoint, mc_config **out, mc_error *err);
 
 /* Replaces the config's `listen`. */
 mc_status mc_local_listen(mc_config *config, const char *endpoint, mc_error *err);

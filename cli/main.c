@@ -43,6 +43,21 @@ int mc_cli_fail(const mc_error *err, int exit_status) {
     return exit_status;
 }
 
+/* getopt_long gives one answer for an unknown name, an ambiguous one, and a needless value. */
+static int refuse_option(const char *word, const struct option *options) {
+    char known[400] = "", flag[32];
+    bool is_long = strncmp(word, "--", 2) == 0;
+    for (; options->name; options++) {
+        int size = snprintf(flag, sizeof flag, "--%s", options->name);
+        if (!options->has_arg && strncmp(word, flag, (size_t)size) == 0 && word[size] == '=')
+            return mc_cli_usage("%s takes no value", flag);
+        mc_text_list(known, sizeof known, flag);
+    }
+    if (optopt && !is_long)
+        return mc_cli_usage("unknown option '-%c' (known: %s)", optopt, known);
+    return mc_cli_usage("unknown option '%.200s' (known: %s)", word, known);
+}
+
 int mc_cli_option(int argc, char **argv, const struct option *options, const char *help) {
     bool has_output = false;
     for (const struct option *known = options; known->name; known++)
@@ -54,10 +69,8 @@ int mc_cli_option(int argc, char **argv, const struct option *options, const cha
     }
     if (option == ':')
         exit(mc_cli_usage("%s needs a value", argv[optind - 1]));
-    if (option == '?' && optopt && strncmp(argv[optind - 1], "--", 2) != 0)
-        exit(mc_cli_usage("unknown option '-%c'", optopt));
     if (option == '?')
-        exit(mc_cli_usage("unknown option '%s'", argv[optind - 1]));
+        exit(refuse_option(argv[optind - 1], options));
     return option;
 }
 
@@ -93,10 +106,23 @@ static void print_help(FILE *to) {
           to);
 }
 
+static int refuse_command(const char *word) {
+    char known[200] = "";
+    for (size_t i = 0; i < MC_COUNT(commands); i++)
+        mc_text_list(known, sizeof known, commands[i].name);
+    if (*word == '-')
+        return mc_cli_usage("a command comes before '%.200s' (known: %s)", word, known);
+    return mc_cli_usage("unknown command '%.200s' (known: %s)", word, known);
+}
+
 static int run(int argc, char **argv) {
     if (argc == 0) {
         print_help(stderr);
         return MC_EXIT_USAGE;
+    }
+    if (argc == 2 && strcmp(argv[0], "help") == 0) {
+        argv[0] = argv[1];
+        argv[1] = "--help";
     }
     for (size_t i = 0; i < MC_COUNT(commands); i++) {
         if (strcmp(argv[0], commands[i].name) == 0) {
@@ -106,10 +132,11 @@ static int run(int argc, char **argv) {
     }
     if (strcmp(argv[0], "--version") == 0)
         puts("meshcast " MC_VERSION);
-    else if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0)
+    else if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0 ||
+             strcmp(argv[0], "help") == 0)
         print_help(stdout);
     else
-        return mc_cli_usage("unknown command '%s'", argv[0]);
+        return refuse_command(argv[0]);
     return 0;
 }
 

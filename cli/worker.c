@@ -156,7 +156,7 @@ static int run(int argc, char **argv, mc_arena *arena, const char **plugins) {
     if (optind < argc)
         return mc_cli_usage("unexpected argument '%s'", argv[optind]);
     if (!worker->endpoint)
-        return mc_cli_usage("worker needs --connect and --rank");
+        return mc_cli_usage("worker needs --connect, with the broker's `workers_listen`");
     if (worker->rank >= 0 && place.first_rank >= 0)
         return mc_cli_usage("give --rank or --first-rank, not both");
     if (strcmp(worker->device, "auto") != 0 && !mc_device_parse(worker->device, &device))

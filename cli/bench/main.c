@@ -139,8 +139,7 @@ static mc_status run(session *s, mc_error *err) {
 }
 
 static mc_status run_local(session *s, mc_config **config, mc_broker **broker, mc_error *err) {
-    MC_TRY(mc_local_default(s->local, config, err));
-    MC_TRY(mc_local_listen(*config, "tcp://127.0.0.1:*", err));
+    MC_TRY(mc_local_temporary(s->local, "tcp://127.0.0.1:*", config, err));
     MC_TRY(mc_cli_signals(&s->interrupt_fd, err));
     MC_TRY(mc_local_start(*config, broker, err));
     MC_TRY(mc_broker_wait_ready(*broker, s->interrupt_fd, err));

@@ -1,5 +1,5 @@
 /* `meshcast quantize`: its arguments, its mesh, and the order of its steps. */
-#include "cli/cli.h"
+#include "cli/client.h"
 #include "cli/local.h"
 #include "cli/quantize/convert.h"
 #include "cli/quantize/manifest.h"
@@ -10,7 +10,8 @@
 static const char help[] =
     "usage: meshcast quantize [OPTIONS] MODEL_DIR OUT_DIR\n\n"
     "Converts a Hugging Face safetensors model into an FP8 checkpoint, and prints each layer's\n"
-    "error and what was left unconverted. OUT_DIR appears whole or not at all.\n\n"
+    "error and what was left unconverted. OUT_DIR appears whole or not at all.\n"
+    "MODEL_DIR is a local folder with a config.json; nothing is downloaded.\n\n"
     "  --format FORMAT     channel (default): a scale per row, for compressed-tensors\n"
     "                      block: a scale per 128x128 block, for quant_method fp8\n"
     "  --keep PATTERN      leave these modules as they are, such as down_proj or 'layers.[01]';\n"
@@ -18,7 +19,7 @@ static const char help[] =
     "  --dry-run           print the plan and write nothing; OUT_DIR may be left out\n"
     "  --connect ENDPOINT  use this broker (default: $MESHCAST_CONNECT, or a temporary mesh)\n"
     "  --mesh NAME         which of that broker's meshes (default: its first)\n"
-    "  --local N           use a temporary mesh of N workers\n";
+    "  --local N           use a temporary mesh of N workers\n" MC_KEY_HELP;
 
 typedef struct {
     const char *model_dir, *out_dir;
@@ -31,12 +32,17 @@ typedef struct {
 } options;
 
 static int parse(int argc, char **argv, options *out) {
-    static const struct option known[] = {{"format", 1, NULL, 'f'},  {"keep", 1, NULL, 'k'},
-                                          {"dry-run", 0, NULL, 'n'}, {"connect", 1, NULL, 'c'},
-                                          {"mesh", 1, NULL, 'm'},    {"local", 1, NULL, 'l'},
-                                          {"help", 0, NULL, 'h'},    {0}};
+    static const struct option known[] = {{"format", 1, NULL, 'f'},
+                                          {"keep", 1, NULL, 'k'},
+                                          {"dry-run", 0, NULL, 'n'},
+                                          {"connect", 1, NULL, 'c'},
+                                          {"mesh", 1, NULL, 'm'},
+                                          {"local", 1, NULL, 'l'},
+                                          MC_KEY_OPTIONS,
+                                          {"help", 0, NULL, 'h'},
+                                          {0}};
     const char *format = mc_per_channel.name, **keep = out->keeps;
-    for (int option; (option = mc_cli_option(argc, argv, known, help)) != -1;) {
+    for (int option; (option = mc_client_option(argc, argv, known, help)) != -1;) {
         if (option == 'f')
             format = optarg;
         else if (option == 'k')
@@ -101,10 +107,8 @@ typedef struct {
 static mc_status write_checkpoint(job *self, const options *given, mc_error *err) {
     mc_model *model = &self->model;
     mc_output *output = &self->output;
-    if (!given->endpoint) {
-        MC_TRY(mc_local_default(given->local, &self->config, err));
-        MC_TRY(mc_local_listen(self->config, "inproc://quantize", err));
-    }
+    if (!given->endpoint)
+        MC_TRY(mc_local_temporary(given->local, "inproc://quantize", &self->config, err));
     int signals;
     MC_TRY(mc_cli_signals(&signals, err));
     MC_TRY(mc_output_open(output, given->out_dir, mc_recipe_bytes(model, given->format), signals,

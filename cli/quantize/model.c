@@ -195,6 +195,11 @@ static mc_status read_config(mc_model *self, mc_error *err) {
     if (!has_file(self, MC_MODEL_CONFIG) && has_file(self, "snapshots"))
         return mc_fail(err, MC_NOT_FOUND, "%s is a cache entry; name a folder in its snapshots/",
                        self->path);
+    if (!has_file(self, MC_MODEL_CONFIG))
+        return mc_fail(err, MC_NOT_FOUND,
+                       "%s/" MC_MODEL_CONFIG
+                       ": cannot read it, as there is none; is this a Hugging Face model's folder?",
+                       self->path);
     MC_TRY(read_json(self, MC_MODEL_CONFIG, &self->config_text, &self->config, err));
     if (declares_quantization(self->config) ||
         declares_quantization(json_object_get(self->config, "text_config")))

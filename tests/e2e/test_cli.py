@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -64,11 +65,63 @@ def cli(endpoint, tmp_path):
 W = np.random.default_rng(1).standard_normal((10, 16)).astype(np.float32)
 
 
-@pytest.mark.parametrize("command", ["up", "call", "status", "describe", "check", "worker"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "up",
+        "call",
+        "status",
+        "describe",
+        "check",
+        "worker",
+        "selftest",
+        "quantize",
+        "bench",
+        "keygen",
+    ],
+)
 def test_help_and_unknown_options(command):
-    assert meshcast(command, "--help").stdout.startswith(f"usage: meshcast {command}")
+    usage = meshcast("help", command).stdout
+    assert usage.startswith(f"usage: meshcast {command}")
     assert f"\n  {command} " in meshcast("--help").stdout
-    assert "unknown option '--nope'" in meshcast(command, "--nope", status=2).stderr
+    refusal = meshcast(command, "--nope", status=2).stderr
+    known = re.search(r"unknown option '--nope' \(known: (.*)\)", refusal)[1].split(", ")
+    assert set(known) == {"--help", *re.findall(r"^  (?:-o, )?(--[a-z-]+)", usage, re.M)}
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "advice"),
+    [
+        ("stauts", 2, "unknown command 'stauts' (known: up, call, status,"),
+        ("--json status", 2, "a command comes before '--json'"),
+        ("status --json=1", 2, "--json takes no value"),
+        ("status -x", 2, "unknown option '-x'"),
+        ("worker --rank 0", 2, "workers_listen"),
+        ("keygen ada.key", 2, "without .key"),
+        ("quantize . out", 1, "a Hugging Face model's folder"),
+        ("quantize . out --key none --broker-key none", 2, "none: cannot read the key"),
+        ("call tensor.relu x=w.npy", 1, "write x=@w.npy"),
+        ("call worker.whoami timeout_ms=5", 1, "write --timeout-ms"),
+    ],
+)
+def test_a_newcomers_slips(cli, words, status, advice):
+    assert advice in cli(*words.split(), status=status).stderr
+
+
+def test_a_number_stays_text_where_the_op_takes_text(cli):
+    done = cli("call", "tensor.slice", "x=@w.npy", "index=1", "--mode", "first", "--json")
+    np.testing.assert_array_equal(np.float32(json.loads(done.stdout)["result"]["data"]), W[1])
+    cli("call", "tensor.put", "x=@w.npy", "out=007")
+    cli("call", "tensor.free", "x='007'")
+
+
+@pytest.mark.parametrize("mode", ["call", "first", "stream"])
+def test_timings(cli, mode):
+    out = cli("call", "worker.sleep", "ms=3", "--select", "host=1", "--mode", mode, "--timings")
+    header, *rows, total = (line.split() for line in out.stdout.split("\n\n")[1].splitlines())
+    assert header == ["gpu", "rank", "queue", "compute"]
+    assert [row[:2] for row in rows] == [["0", "2"], ["1", "3"]]
+    assert all(3 <= float(row[4]) <= float(total[1]) for row in rows)
 
 
 def test_a_table_by_coordinates(cli):
@@ -133,6 +186,9 @@ def test_json_keeps_every_bit(cli):
         (["worker.echo", "a"], "ARG=VALUE"),
         (["worker.echo", "a=1", "a=2"], "twice"),
         (["worker.echo", "a=[1"], "a: bad YAML"),
+        (["worker.echo", "a=[1,", "0]"], "quote an argument that has spaces"),
+        (["worker.echo", "@w.npy"], "as in x=@FILE"),
+        (["worker.echo", "--split", "0"], "ARG=AXIS"),
         (["worker.echo", "x=@none.npy"], "cannot open none.npy"),
         (["worker.echo", "x=@."], "a folder"),
         (["worker.echo", "--mode", "all"], "call, first, stream, cast"),
@@ -163,6 +219,7 @@ def test_status_and_describe(cli):
     assert "mesh main: host=2,gpu=2" in out and out.count(" up  ") == 4
     assert "to_float8_dynamic" in cli("describe").stdout
     assert "\nweight " in cli("describe", "tensor.linear").stdout
+    assert cli("describe", "linear").stdout == cli("describe", "tensor.linear").stdout
     assert list(json.loads(cli("describe", "worker.sleep", "--json").stdout)["worker"]) == ["sleep"]
     assert "known: " in cli("describe", "tensor.nope", status=1).stderr
     assert "### `tensor.linear`" in meshcast("describe", "--builtin", "--markdown").stdout
@@ -175,8 +232,8 @@ def test_a_temporary_mesh():
 
 
 def test_no_broker(tmp_path):
-    done = meshcast("status", "--connect", f"ipc://{tmp_path}/none", status=1)
-    assert "no broker answers" in done.stderr
+    done = meshcast("describe", "--connect", f"ipc://{tmp_path}/none", status=1)
+    assert "no broker answers" in done.stderr and "--builtin" in done.stderr
 
 
 def test_a_taken_port(endpoint):

@@ -2,6 +2,7 @@
 
 #include "actors/actors.h"
 #include "codec/channel.h"
+#include "codec/shared.h"
 #include "codec/tether.h"
 #include "codec/text.h"
 #include "codec/wire.h"
@@ -235,6 +236,7 @@ static void *serve(void *argument) {
         int64_t wait_ms = beat_at_ms - zclock_mono();
         if (wait_ms <= 0) {
             send_ping(self, 0);
+            mc_shared_expire();
             beat_at_ms += MC_HEARTBEAT_MS - wait_ms;
         } else if (zmq_poll(sources, self->options->stop_fd < 0 ? STOP : SOURCES,
                             self->more_soon ? MC_GATHER_MS : wait_ms) > 0) {

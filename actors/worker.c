@@ -4,7 +4,7 @@
 #include "actors/finisher.h"
 #include "actors/plugin.h"
 #include "actors/uplink.h"
-#include "codec/shared.h"
+
 #include "codec/text.h"
 
 /* After this long without work, pooled memory goes back. */
@@ -65,7 +65,7 @@ static void serve(worker *self) {
         trimmed = !item;
         if (!item) {
             self->host.backend->trim(self->host.backend);
-            mc_shared_trim();
+
             mc_heap_trim();
         } else if (!item->heading) {
             take_welcome(self, item);

@@ -27,8 +27,9 @@ static bool watch(const mc_channels *channels, int operation, int fd, uint32_t e
            0;
 }
 
-void mc_channels_open(mc_channels *channels) {
+void mc_channels_open(mc_channels *channels, size_t unread_limit) {
     uint64_t token = 0;
+    channels->unread_limit = unread_limit;
     if (getrandom(&token, sizeof token, 0) != sizeof token)
         return;
     channels->token = token >> 1 | 1; /* a positive integer in any language */
@@ -68,8 +69,7 @@ void mc_channels_close(mc_channels *channels) {
 
 static void hear(mc_channels *channels, peer *it) {
     mc_channel_id *id = &it->channel.id;
-    char any;
-    if (it->hh.tbl && recv(it->channel.fd, &any, 1, MSG_PEEK) > 0) {
+    if (it->hh.tbl && mc_channel_has_loans(&it->channel)) {
         unname(channels, it);
         it->drop_at_ms = zclock_mono() + LINGER_MS;
         watch(channels, EPOLL_CTL_DEL, it->channel.fd, 0, NULL);
@@ -99,19 +99,18 @@ static void accept_all(mc_channels *channels) {
 }
 
 void mc_channels_serve(mc_channels *channels) {
-    for (struct epoll_event event;
-         channels->token && epoll_wait(channels->epoll_fd, &event, 1, 0) == 1;)
+    if (!channels->token)
+        return;
+    accept_all(channels);
+    for (struct epoll_event event; epoll_wait(channels->epoll_fd, &event, 1, 0) == 1;)
         if (event.data.ptr)
             hear(channels, event.data.ptr);
         else
             accept_all(channels);
-    channels->due_ms = 0;
     for (peer *it = channels->all, *next; it; it = next) {
         next = it->next;
         if (it->drop_at_ms && it->drop_at_ms <= zclock_mono())
             drop(channels, it);
-        else if (it->drop_at_ms)
-            channels->due_ms = it->drop_at_ms;
     }
 }
 
@@ -129,6 +128,7 @@ static void name(mc_channels *channels, peer *it, mc_side side, mc_bytes address
         unname(channels, holder);
     unname(channels, it);
     it->side = side;
+    it->channel.unread_limit = side == MC_CLIENT_SIDE ? channels->unread_limit : 0;
     HASH_ADD_KEYPTR(by_address, channels->by_address[side], address.data, address.size, it);
     if (it->by_address.tbl)
         it->address = mc_bytes_ref(address);

@@ -11,15 +11,16 @@ typedef enum { MC_CLIENT_SIDE, MC_WORKER_SIDE, MC_SIDES } mc_side;
 typedef struct {
     uint64_t token;
     int listener, epoll_fd; /* the second is readable when mc_channels_serve has work */
-    int64_t due_ms;         /* when, if not 0, it has work in any case */
+    size_t unread_limit;
     struct mc_peer_channel *all, *by_id, *by_address[MC_SIDES];
 } mc_channels;
 
-/* It stays off where the system refuses what it needs. */
-void mc_channels_open(mc_channels *channels);
+/* It stays off where the system refuses what it needs. A client with `unread_limit` bytes of loans
+ * unread gets frames, which the core counts. */
+void mc_channels_open(mc_channels *channels, size_t unread_limit);
 void mc_channels_close(mc_channels *channels);
 
-/* Takes new channels, and closes those whose peers have. */
+/* Takes new channels, and closes those whose peers have. Also call it about once a second. */
 void mc_channels_serve(mc_channels *channels);
 
 /* For a message that starts with its address. False, with the message cleared, if it only says

@@ -42,9 +42,11 @@ static mc_status read_endpoints(mc_loader *in, const mc_yaml *listen, const mc_y
         mc_config_confine(config, &config->workers, "give `security` a key and a list of workers");
     MC_TRY(mc_config_bind(in, text, remedy, &config->workers_listen));
     /* A worker sees every request, so it must not be the easier way in. */
-    if (remedy && config->clients.key_count && !mc_endpoint_file(config->workers_listen))
-        return mc_config_fault(in, "clients need a key, but any user of this host could join as a "
-                                   "worker; give `security` a list of workers, or use an ipc path");
+    if (config->clients.key_count && !config->workers.key_count &&
+        (!mc_endpoint_file(config->workers_listen) || config->workers.ipc_mode & S_IRWXO))
+        return mc_config_fault(
+            in, "clients need a key, but any user of this host could join as a "
+                "worker; give `security` a list of workers, or use a private ipc path");
     return MC_OK;
 }
 

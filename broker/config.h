@@ -50,6 +50,7 @@ typedef struct {
     const char *workers_listen; /* NULL: only a private ipc path */
     const char *metrics;        /* the tcp endpoint of the HTTP server, or NULL */
     bool insecure, shared_memory;
+    bool quiet; /* a worker's first start is not logged; no key sets it */
     mc_key_pair key;
     mc_access clients, workers;
     const char *data_dir; /* absolute, or NULL: then nothing may be saved */

@@ -55,7 +55,7 @@ mc_status mc_shell_open(mc_shell *shell, const mc_config *config,
     if (!shell->core || !shell->outboxes || !shell->pipelines || !shell->sources)
         return mc_fail_memory(err);
     if (config->shared_memory)
-        mc_channels_open(&shell->channels);
+        mc_channels_open(&shell->channels, (size_t)config->limits.queue_bytes / 4 + 1);
     mc_core_set_share_token(shell->core, shell->channels.token);
     mc_core_set_reporter(shell->core, (mc_pipeline_reporter){pipeline_status, shell});
     for (size_t *i = &shell->pipeline_count; *i < config->pipeline_count; ++*i)
@@ -256,11 +256,13 @@ static int64_t advance(mc_shell *shell) {
     } while (shell->eventful);
     if (shell->trim_at_ms && shell->trim_at_ms <= shell->now_ms) { /* a heartbeat's tick comes by */
         shell->trim_at_ms = 0;
-        mc_shared_trim();
         mc_heap_trim();
     }
-    if (shell->channels.due_ms && shell->channels.due_ms <= shell->now_ms)
+    if (shell->sweep_at_ms <= shell->now_ms) {
+        shell->sweep_at_ms = shell->now_ms + MC_HEARTBEAT_MS / 2;
         mc_channels_serve(&shell->channels);
+        mc_shared_expire();
+    }
     return next_ms;
 }
 

@@ -3,13 +3,16 @@
 #include "broker/endpoint.h"
 #include "codec/peer.h"
 
+#include <stdatomic.h>
+
 enum { LINGER_MS = 5000, BACKLOG = 4096 };
 
 static mc_status bind_plainly(zsock_t *socket, const char *endpoint, mc_error *err) {
     zsock_set_ipv6(socket, strchr(endpoint, '[') != NULL);
-    return zmq_bind(zsock_resolve(socket), endpoint) == 0
-               ? MC_OK
-               : mc_fail(err, MC_FAILED, "%s", zmq_strerror(errno));
+    if (zmq_bind(zsock_resolve(socket), endpoint) == 0)
+        return MC_OK;
+    mc_status code = errno == EADDRINUSE ? MC_UNAVAILABLE : MC_FAILED;
+    return mc_fail(err, code, "%s", zmq_strerror(errno));
 }
 
 static mc_status bind_file(zsock_t *socket, const char *endpoint, unsigned mode, mc_error *err) {
@@ -62,8 +65,9 @@ static mc_status open_clients(mc_sockets *sockets, mc_error *err) {
         MC_TRY(mc_socket_bind(sockets->clients, config->listen[sockets->listening],
                               config->clients.ipc_mode,
                               sockets->listening ? NULL : sockets->endpoint, err));
-    snprintf(sockets->inner_endpoint, sizeof sockets->inner_endpoint, "inproc://meshcast-%p",
-             (void *)sockets);
+    static atomic_ullong serial; /* libzmq frees a name in the background, so none is used twice */
+    snprintf(sockets->inner_endpoint, sizeof sockets->inner_endpoint,
+             "inproc://meshcast-inner-%llu", serial++);
     return mc_socket_bind(sockets->clients, sockets->inner_endpoint, 0, NULL, err);
 }
 

@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+static uint8_t lost;
+const mc_bytes mc_lost_frame = {NULL, &lost, 1};
+
 static void release_heap(mc_buffer *buffer) {
     free(buffer);
 }

@@ -27,6 +27,9 @@ typedef struct {
     size_t size;
 } mc_bytes;
 
+/* Stands for a frame that was sent as shared memory, and could not be taken. */
+extern const mc_bytes mc_lost_frame;
+
 /* Uninitialised host memory, holding one reference. False when there is none. */
 bool mc_bytes_alloc(size_t size, mc_bytes *out);
 bool mc_bytes_copy(const void *data, size_t size, mc_bytes *out);

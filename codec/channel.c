@@ -1,12 +1,14 @@
 #include "codec/channel.h"
 
 #include "codec/shared.h"
-#include "codec/text.h"
+
 #include "codec/wire.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <linux/sockios.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -106,6 +108,14 @@ static int lend_copy(mc_bytes frame, uint64_t *offset) {
     return fd;
 }
 
+/* A loan keeps its block from being freed. The kernel says only whether all have been read. */
+static bool may_lend(mc_channel *channel, size_t size) {
+    int queued = 0;
+    if (channel->unread_limit && ioctl(channel->fd, SIOCOUTQ, &queued) == 0 && queued == 0)
+        channel->unread_bytes = 0;
+    return !queued || channel->unread_bytes + size <= channel->unread_limit;
+}
+
 static void lend(mc_channel *channel, mc_bytes *frame, bool may_copy) {
     mc_ticket ticket = {channel->id, channel->lent + 1};
     loan what = {ticket.serial, .size = frame->size};
@@ -117,6 +127,7 @@ static void lend(mc_channel *channel, mc_bytes *frame, bool may_copy) {
         return;
     if (mc_bytes_copy(&ticket, sizeof ticket, &stand_in) && send_loan(channel, what, fd)) {
         channel->lent++;
+        channel->unread_bytes += frame->size;
         mc_bytes_unref(frame);
         *frame = stand_in;
     } else {
@@ -127,8 +138,21 @@ static void lend(mc_channel *channel, mc_bytes *frame, bool may_copy) {
 
 void mc_channel_lend(mc_channel *channel, mc_msg *msg, bool may_copy) {
     for (uint32_t i = 1; channel->id.token && i < msg->count; i++)
-        if (mc_msg_frames(msg)[i].size >= MC_SHARED_FROM)
+        if (mc_msg_frames(msg)[i].size >= MC_SHARED_FROM &&
+            may_lend(channel, mc_msg_frames(msg)[i].size))
             lend(channel, &mc_msg_frames(msg)[i], may_copy);
+}
+
+/* A peer that closed with packets unread leaves an error, which comes before those that it sent. */
+static bool receive(const mc_channel *channel, struct msghdr *packet, int flags) {
+    ssize_t size = recvmsg(channel->fd, packet, flags);
+    return (size < 0 && errno == ECONNRESET ? recvmsg(channel->fd, packet, flags) : size) > 0;
+}
+
+bool mc_channel_has_loans(const mc_channel *channel) {
+    return receive(channel,
+                   &(struct msghdr){.msg_iov = &(struct iovec){&(char){0}, 1}, .msg_iovlen = 1},
+                   MSG_PEEK);
 }
 
 /* `fd` is -1 if the packet came without one, as it does when this process may open no more. */
@@ -140,7 +164,7 @@ static bool receive_loan(const mc_channel *channel, loan *what, int *fd) {
                             .msg_controllen = CMSG_LEN(sizeof *fd)};
     *what = (loan){0};
     *fd = -1;
-    if (recvmsg(channel->fd, &packet, MSG_CMSG_CLOEXEC) <= 0)
+    if (!receive(channel, &packet, MSG_CMSG_CLOEXEC))
         return false;
     if (packet.msg_controllen && control.header.cmsg_type == SCM_RIGHTS)
         memcpy(fd, CMSG_DATA(&control.header), sizeof *fd);
@@ -160,12 +184,8 @@ void mc_channel_redeem(mc_channel *channel, mc_bytes *frame) {
         if (fd >= 0)
             close(fd);
     }
-    if (!bytes.data) {
-        mc_log("a tensor sent through shared memory could not be read; is `ulimit -n` too low?");
-        return;
-    }
     mc_bytes_unref(frame);
-    *frame = bytes;
+    *frame = bytes.data ? bytes : mc_lost_frame;
 }
 
 void mc_channel_redeem_all(mc_channel *channel, mc_msg *msg) {

@@ -21,6 +21,7 @@ typedef struct {
     mc_channel_id id;
     int fd;
     uint64_t lent;
+    size_t unread_bytes, unread_limit; /* past the second, unless it is 0, nothing more is lent */
 } mc_channel;
 
 /* ---- The broker's end ---- */
@@ -44,6 +45,9 @@ void mc_channel_redeem_all(mc_channel *channel, mc_msg *msg);
 
 void mc_channel_close(mc_channel *channel);
 
+/* Whether a packet waits. */
+bool mc_channel_has_loans(const mc_channel *channel);
+
 /* Puts a ticket in place of each large frame after the first that lies in shared memory, or with
  * `may_copy` can be copied there. Any that cannot be lent stays as it is. */
 void mc_channel_lend(mc_channel *channel, mc_msg *msg, bool may_copy);
@@ -52,7 +56,7 @@ static inline bool mc_is_ticket(mc_bytes frame, uint64_t token) {
     return frame.size == sizeof(mc_ticket) && memcmp(frame.data, &token, sizeof token) == 0;
 }
 
-/* If this fails the ticket stays, and whoever decodes the message finds its tensor too short. */
+/* If this fails the frame becomes mc_lost_frame. */
 void mc_channel_redeem(mc_channel *channel, mc_bytes *ticket);
 
 #endif

@@ -204,3 +204,9 @@ void mc_shared_trim(void) {
     close_idle(now());
     pthread_mutex_unlock(&lock);
 }
+
+void mc_shared_expire(void) {
+    pthread_mutex_lock(&lock);
+    close_idle(now() - IDLE_SECONDS);
+    pthread_mutex_unlock(&lock);
+}

@@ -23,4 +23,7 @@ bool mc_shared_borrow(int fd, uint64_t offset, uint64_t size, mc_bytes *out);
 /* Lets go of every block that this process is not using. */
 void mc_shared_trim(void);
 
+/* Only of those that it has not used for two or three seconds. */
+void mc_shared_expire(void);
+
 #endif

@@ -59,6 +59,10 @@ static mc_status find_bytes(const mc_frame_set *set, mc_value data, mc_bytes *ou
     if (set->named)
         set->named[index] = true;
     *out = set->frames[index];
+    if (out->data == mc_lost_frame.data)
+        return mc_fail(err, MC_OUT_OF_MEMORY,
+                       "it came as shared memory that could not be taken; raise `ulimit -n`, or "
+                       "set shared_memory: false");
     return MC_OK;
 }
 

@@ -167,7 +167,7 @@ struct mc_core {
     mc_mesh *meshes;
     mc_worker *workers, *workers_by_address;
     int32_t worker_count, workers_up;
-    int64_t supervise_at_ms, beat_at_ms, starting_beats;
+    int64_t supervise_at_ms, beat_at_ms, resumed_ms, starting_beats;
 
     int64_t epoch; /* rises whenever a worker's state changes */
 

@@ -112,6 +112,8 @@ static void become_up(mc_core *core, mc_worker *worker) {
     if (core->parked)
         core->supervise_at_ms = core->now_ms;
     core->started |= ++core->workers_up == core->worker_count;
+    if (core->config->quiet && worker->starts == 1)
+        return;
     mc_core_log(core, "worker %s/%d is up on %s%s%s%s, pid %lld", worker->mesh->config->name,
                 worker->rank, worker->device, *worker->kernels ? " (" : "", worker->kernels,
                 *worker->kernels ? ")" : "", (long long)worker->pid);
@@ -278,12 +280,16 @@ void mc_worker_echoed(mc_core *core, mc_bytes address, mc_value pulse) {
         worker->silent_beats = 0;
 }
 
-/* The grace runs from the deadline, or from the call's start if that came later. */
+/* The grace runs from the deadline, the call's start or the end of the broker's last pause,
+ * whichever is latest. Bytes on their way, in either direction, get their time as they do for
+ * heartbeats. */
 static bool is_stuck(const mc_core *core, const mc_worker *worker) {
     int64_t grace_ms = core->config->limits.grace_ms;
-    return grace_ms && worker->running &&
-           core->now_ms - grace_ms >= worker->tasks->request->deadline_ms &&
-           core->now_ms - grace_ms >= worker->busy_since_us / 1000;
+    int64_t by_ms = core->now_ms - grace_ms -
+                    (int64_t)(worker->running_bytes / MC_BYTES_PER_HEARTBEAT) * MC_HEARTBEAT_MS;
+    return grace_ms && worker->running && worker->silent_beats >= 0 &&
+           by_ms >= worker->tasks->request->deadline_ms && by_ms >= worker->busy_since_us / 1000 &&
+           by_ms >= core->resumed_ms;
 }
 
 static void give_up_stuck(mc_core *core, mc_worker *worker) {
@@ -304,7 +310,7 @@ static void give_up_stuck(mc_core *core, mc_worker *worker) {
 
 /* Nobody reports the exit of an external worker, but a send to it then fails. */
 static void beat(mc_core *core, mc_worker *worker) {
-    if (worker->heartbeats && ++worker->silent_beats >= SILENT_BEATS)
+    if (++worker->silent_beats >= SILENT_BEATS && worker->heartbeats)
         mc_worker_lose(core, worker, "stopped sending heartbeats");
     else if (is_stuck(core, worker))
         give_up_stuck(core, worker);
@@ -326,6 +332,8 @@ static void report_stragglers(mc_core *core) {
 
 int64_t mc_supervise(mc_core *core) {
     bool beats = core->beat_at_ms <= core->now_ms;
+    if (core->now_ms - core->beat_at_ms > MC_HEARTBEAT_MS)
+        core->resumed_ms = core->now_ms;
     if (beats)
         core->beat_at_ms = core->now_ms + MC_HEARTBEAT_MS;
     if (beats && !core->started && ++core->starting_beats % STRAGGLER_BEATS == 0)

@@ -110,6 +110,32 @@ static void a_lost_message_does_not_shift_the_next(void **state) {
     mc_channel_close(&ends[0]);
 }
 
+static void unread_loans_are_bounded_and_a_missing_one_is_named(void **state) {
+    (void)state;
+    mc_channel ends[2];
+    pair_up(ends);
+    ends[0].unread_limit = 2 * (size_t)SIZE;
+    mc_msg msgs[4];
+    for (int i = 0; i < 3; i++) {
+        msgs[i] = lent(&ends[0], filled(i), false);
+        assert_int_equal(mc_is_ticket(msgs[i].few[1], 7), i < 2);
+    }
+    mc_channel_redeem_all(&ends[1], &msgs[1]);
+    mc_channel_redeem_all(&ends[1], &msgs[0]); /* which that passed over */
+    assert_ptr_equal(msgs[0].few[1].data, mc_lost_frame.data);
+    msgs[3] = lent(&ends[0], filled(3), false);
+    assert_true(mc_is_ticket(msgs[3].few[1], 7));
+
+    mc_msg unread = lent(&ends[1], filled(4), false);
+    mc_channel_close(&ends[0]); /* a reset, as it leaves that one unread */
+    mc_channel_redeem_all(&ends[1], &msgs[3]);
+    assert_true(msgs[3].few[1].size == SIZE && *msgs[3].few[1].data == 3);
+    for (int i = 0; i < 4; i++)
+        mc_msg_clear(&msgs[i]);
+    mc_msg_clear(&unread);
+    mc_channel_close(&ends[1]);
+}
+
 static void only_a_part_of_a_sealed_file_is_borrowed(void **state) {
     (void)state;
     mc_bytes bytes;
@@ -167,6 +193,7 @@ int main(void) {
         cmocka_unit_test_teardown(a_block_waits_for_its_reader_even_one_that_is_killed, tear_down),
         cmocka_unit_test_teardown(a_forked_child_never_writes_to_its_parents_blocks, tear_down),
         cmocka_unit_test_teardown(a_lost_message_does_not_shift_the_next, tear_down),
+        cmocka_unit_test_teardown(unread_loans_are_bounded_and_a_missing_one_is_named, tear_down),
         cmocka_unit_test_teardown(only_a_part_of_a_sealed_file_is_borrowed, tear_down),
         cmocka_unit_test_teardown(the_pool_is_bounded, tear_down),
         cmocka_unit_test_teardown(another_user_gets_no_channel, tear_down),

@@ -61,6 +61,42 @@ static void a_slow_start_names_who_is_missing(void **state) {
     expect(rig_take(&rig.log), "null");
 }
 
+/* It has been sent a call whose deadline is 100 ms away. */
+static void start_slow_call(mc_value args) {
+    rig_start("gpu=1", 1);
+    rig.config.limits = (mc_limits){64 << 20, 64 << 20, 100, .grace_ms = 1500};
+    rig_request(0, mc_map_with(arena, json("{'actor':'a','op':'op'}"), "args", args));
+}
+
+static void expect_kill_after(int64_t ms) {
+    rig_advance(ms);
+    assert_int_equal(rig.workers[0].kills, 0);
+    rig_advance(2000);
+    assert_int_equal(rig.workers[0].kills, 1);
+}
+
+static void the_brokers_pause_takes_nothing_from_the_grace(void **state) {
+    (void)state;
+    start_slow_call(mc_nil());
+    rig.now_ms += 60000;
+    expect_kill_after(1400);
+}
+
+static void a_large_call_gets_time_to_arrive(void **state) {
+    (void)state;
+    enum { SIZE = 3 * MC_BYTES_PER_HEARTBEAT };
+    mc_tensor x = {MC_UINT8, 1, {SIZE}, {NULL, mc_arena_alloc(arena, SIZE, 1), SIZE}};
+    start_slow_call(MC_MAP_OF(mc_entry("x", mc_tensor_value(arena, &x))));
+    expect_kill_after(4500);
+}
+
+static void a_large_result_gets_time_to_arrive(void **state) {
+    (void)state;
+    start_slow_call(mc_nil());
+    rig_record(0, json("{'type':'ping','bytes':%d}", 10 * MC_BYTES_PER_HEARTBEAT));
+    expect_kill_after(9000);
+}
+
 static void a_silent_worker_is_killed(void **state) {
     (void)state;
     rig_configure("gpu=3", MC_LAUNCH_PROCESS);
@@ -258,6 +294,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {RIG(a_lost_worker_fails_its_requests_and_comes_back),
                                        RIG(restarts_back_off_until_one_succeeds),
                                        RIG(a_slow_start_names_who_is_missing),
+                                       RIG(the_brokers_pause_takes_nothing_from_the_grace),
+                                       RIG(a_large_call_gets_time_to_arrive),
+                                       RIG(a_large_result_gets_time_to_arrive),
                                        RIG(a_silent_worker_is_killed),
                                        RIG(an_external_rank_has_one_holder),
                                        RIG(init_runs_before_any_request_at_each_start),

@@ -169,7 +169,26 @@ def test_every_request_key_is_documented_and_is_an_option(broker):
     assert flags <= options_of("call")
 
 
+def test_every_environment_variable_is_documented():
+    sources = [
+        path.read_text()
+        for part in ("actors", "broker", "cli", "clients", "codec", "cuda")
+        for path in (ROOT / part).rglob("*")
+        if path.suffix in (".c", ".h", ".cu", ".py")
+    ]
+    read = set(re.findall(r'"(MESHCAST_\w+)["=]', "".join(sources)))
+    assert "MESHCAST_CONNECT" in read
+    assert read <= set(re.findall(r"MESHCAST_\w+", "".join(TEXT.values())))
+
+
 # ---- Configs ----
+
+
+def link_plugin(path):
+    if not (PROGRAM.parent / path.name).exists():
+        pytest.skip("the example plugins are not built")
+    path.parent.mkdir(exist_ok=True)
+    path.symlink_to(PROGRAM.parent / path.name)
 
 
 @pytest.mark.parametrize("page", pages_with("yaml"))
@@ -177,13 +196,22 @@ def test_configs_are_accepted(page, folder):
     for line, _ in runnable_in(page):
         if re.match("mkdir|meshcast keygen", line):
             run_line(line, folder, f"ipc://{folder}/none")
-    if "libgain.so" in TEXT[page]:
-        if not (PROGRAM.parent / "libgain.so").exists():
-            pytest.skip("the example plugin is not built")
-        (folder / "gain").symlink_to(PROGRAM.parent)
     for config in blocks(page, "yaml"):
+        for plugin in re.findall(r"[\w/]+\.so", config):
+            link_plugin(folder / plugin)
         (folder / "c.yaml").write_text(config if "meshes:" in config else config + ONE_MESH)
         assert output_of(PROGRAM, "check", folder / "c.yaml").endswith("ok\n")
+
+
+@pytest.mark.parametrize(
+    "example", [path.parent.name for path in sorted(ROOT.glob("examples/*/mesh.yaml"))]
+)
+def test_the_examples_configs_are_accepted(example, tmp_path):
+    config = (ROOT / "examples" / example / "mesh.yaml").read_text()
+    for plugin in set(re.findall(r"lib\w+\.so", config)):
+        link_plugin(tmp_path / plugin)
+    (tmp_path / "c.yaml").write_text(config)
+    assert output_of(PROGRAM, "check", tmp_path / "c.yaml").endswith("ok\n")
 
 
 def first_column(page, header):

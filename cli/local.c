@@ -38,6 +38,7 @@ mc_status mc_local_default(int32_t workers, mc_config **out, mc_error *err) {
 mc_status mc_local_temporary(int32_t workers, const char *endpoint, mc_config **out,
                              mc_error *err) {
     MC_TRY(mc_local_default(workers, out, err));
+    (*out)->quiet = true;
     return mc_local_listen(*out, endpoint, err);
 }
 

@@ -12,7 +12,7 @@ mc_status mc_local_load(const char *path, mc_config **out, mc_error *err);
  * It has no keys, so this process's own connections stop using the environment's. */
 mc_status mc_local_default(int32_t workers, mc_config **out, mc_error *err);
 
-/* That mesh at `endpoint`, for the length of one command, which it starts without a word. */
+/* That mesh at `endpoint`, for the length of one command, so its workers' starts are not logged. */
 mc_status mc_local_temporary(int32_t workers, const char *endpoint, mc_config **out, mc_error *err);
 
 /* Replaces the config's `listen`. */

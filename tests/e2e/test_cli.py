@@ -226,7 +226,9 @@ def test_status_and_describe(cli):
 
 
 def test_a_temporary_mesh():
-    reply = json.loads(meshcast("call", "--local", "3", "worker.whoami", "--json").stdout)
+    done = meshcast("call", "--local", "3", "worker.whoami", "--json")
+    assert done.stderr == ""
+    reply = json.loads(done.stdout)
     assert [result["coords"] for result in reply["results"]] == [{"gpu": i} for i in range(3)]
     assert not any(Path(f"/proc/{result['pid']}").exists() for result in reply["results"])
 

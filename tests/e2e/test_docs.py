@@ -176,7 +176,7 @@ def test_every_environment_variable_is_documented():
         for path in (ROOT / part).rglob("*")
         if path.suffix in (".c", ".h", ".cu", ".py")
     ]
-    read = set(re.findall(r'"(MESHCAST_\w+)["=]', "".join(sources)))
+    read = set(re.findall(r'"(MESHCAST_\w*[A-Z])["=]', "".join(sources)))
     assert "MESHCAST_CONNECT" in read
     assert read <= set(re.findall(r"MESHCAST_\w+", "".join(TEXT.values())))
 

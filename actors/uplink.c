@@ -102,6 +102,11 @@ static void hear_control(mc_uplink *self, mc_value type, const mc_item *item) {
     } else if (mc_value_is(type, "unknown")) {
         if (mc_value_equal(mc_map_get(item->record, "incarnation"), mc_int(self->incarnation)))
             send_hello(self);
+    } else if (!type.kind && mc_map_get(item->record, "ok").kind) {
+        mc_error_set(&why, MC_BAD_ARGUMENT,
+                     "%s is for clients; a worker connects to the broker's workers_listen",
+                     self->options->endpoint);
+        mc_desk_close(self->desk, &why);
     } else if (mc_value_is(type, "stop")) {
         if (why.code == MC_TIMEOUT)
             abandon(&why);

@@ -17,6 +17,14 @@ static void hear_stranger(mc_core *core, mc_bytes address, mc_value record) {
     if (mc_value_is(type, "hello") && mc_worker_join(core, address, record, &err)) {
         mc_core_log(core, "refused a worker: %s", err.text);
         mc_worker_dismiss(core, address, &err);
+    } else if (!type.kind && mc_map_get(record, "actor").kind) {
+        mc_pair pairs[2];
+        mc_value error =
+            mc_link_error(pairs, MC_BAD_REQUEST,
+                          "this endpoint is for workers; a client connects to the broker's listen");
+        mc_core_tell_value(core, &(mc_worker){.address = address},
+                           MC_MAP_OF(mc_entry("id", mc_spec_id(record)),
+                                     mc_entry("ok", mc_bool(false)), mc_entry("error", error)));
     } else if (mc_value_is(type, "pulse")) {
         mc_worker_echoed(core, address, record);
     } else if (mc_value_is(type, "ping")) {

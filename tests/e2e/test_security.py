@@ -201,7 +201,7 @@ OPEN = "tcp://0.0.0.0:5599"
         (["workers"], f"workers_listen: {OPEN}", None),
         (["clients"], f"workers_listen: {OPEN}", "list of workers"),
         (["clients"], WORKERS, "could join as a worker"),
-        (["clients"], f"insecure: true\nworkers_listen: {OPEN}", "could join as a worker"),
+        (["clients"], f"workers_listen: {OPEN}\ninsecure: true", "could join as a worker"),
         (["clients"], "workers_listen: ipc://w", None),
         (["clients", "workers"], f"metrics: {OPEN}", "plain HTTP"),
         (["clients"], pipeline({"socket": "pull", "bind": OPEN}, SINK), None),

@@ -83,3 +83,14 @@ def test_status_has_memory_and_histograms(up):
     assert sum(request["counts"]) == 2 and sum(latency["queue"]["counts"]) == 3
     assert sum(request["counts"][request["bounds_us"].index(65536) + 1 :]) >= 1
     assert request["sum_us"] >= 70_000
+
+
+def test_each_end_is_told_when_it_has_the_others_endpoint(up, tmp_path):
+    link = f"ipc://{tmp_path}/link"
+    broker = up(f"workers_listen: {link}\n" + mesh("w=1"))
+    for words, advice in [
+        (["worker", "--connect", broker.endpoint, "--rank", "0"], "is for clients"),
+        (["status", "--connect", link], "is for workers"),
+    ]:
+        ran = subprocess.run([PROGRAM, *words], capture_output=True, text=True, timeout=PATIENCE_S)
+        assert ran.returncode == 1 and advice in ran.stderr

@@ -40,9 +40,9 @@ set(CPACK_DEBIAN_COMPRESSION_TYPE xz)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 
-# dpkg-shlibdeps sees only what is linked. Of what is opened at run time, `linear` needs OpenBLAS,
-# and nothing needs NVIDIA's libraries until there is a GPU.
+# dpkg-shlibdeps sees only what is linked. Of what is opened at run time, `linear` needs OpenBLAS
+# and metrics need libmicrohttpd. Nothing needs NVIDIA's libraries until there is a GPU.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_DEPENDS libopenblas0)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libmicrohttpd12, libopenblas0")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS libczmq-dev) # for embed.h
 include(CPack)

@@ -1,6 +1,10 @@
 # The .deb and the wheel, with no checkout, and at first nothing but what the .deb depends on.
 # Debian: bookworm
 install_packages /out/meshcast_*.deb
+opened=$(git -C /srv/meshcast.git grep -h -o -P 'dlopen\("\K[^"]+' HEAD -- '*.c' ':!tests')
+for library in $opened; do
+    ldconfig -p | grep -F "$library"
+done
 meshcast call --local 2 worker.whoami
 run_job meshcast /out/meshcast-*.whl
 cmp /opt/venv/lib/*/site-packages/meshcast-*/licenses/LICENSE /usr/share/common-licenses/Apache-2.0

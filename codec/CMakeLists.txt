@@ -10,5 +10,5 @@ target_link_libraries(mc_wire PUBLIC mc_codec PkgConfig::MC_ZMQ)
 add_library(mc_json STATIC json.c)
 target_link_libraries(mc_json PUBLIC mc_codec PRIVATE PkgConfig::MC_JANSSON)
 
-add_library(mc_files STATIC npy.c safetensors.c tensor_file.c)
+add_library(mc_files STATIC npy.c safetensors.c tensor_file.c tensor_file_write.c)
 target_link_libraries(mc_files PUBLIC mc_codec PRIVATE PkgConfig::MC_JANSSON)

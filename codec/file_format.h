@@ -1,4 +1,5 @@
-/* What tensor_file.c shares with its two formats, npy.c and safetensors.c. */
+/* What the reader and the writer of tensor files share with the two formats, npy.c and
+ * safetensors.c. */
 #ifndef MC_CODEC_FILE_FORMAT_H
 #define MC_CODEC_FILE_FORMAT_H
 
@@ -24,6 +25,9 @@ struct mc_tensor_file {
     const char **names; /* of the entries that are not scales */
     size_t name_count;
 };
+
+/* Passes `status` on. After a failure it puts the path before the text. */
+mc_status mc_file_blame(mc_status status, const char *path, mc_error *err);
 
 /* Reads exactly `size` bytes. */
 mc_status mc_file_read_at(const mc_tensor_file *file, int64_t offset, void *to, size_t size,

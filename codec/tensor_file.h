@@ -32,6 +32,11 @@ mc_status mc_tensor_file_read(const mc_tensor_file *file, const char *name, cons
 mc_status mc_tensor_file_write(int dir_fd, const char *path, const char *const *names,
                                const mc_tensor *tensors, size_t count, mc_error *err);
 
+/* Refuses what that would for the ending, the names or the dtypes. It touches no file, and reads no
+ * tensor's data. */
+mc_status mc_tensor_file_check(const char *path, const char *const *names, const mc_tensor *tensors,
+                               size_t count, mc_error *err);
+
 /* For a safetensors file that is written piece by piece: its first bytes, and where each tensor's
  * data belongs. Needs only dtypes and shapes. */
 mc_status mc_tensor_file_header(mc_arena *arena, const char *const *names, const mc_tensor *tensors,

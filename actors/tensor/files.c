@@ -129,7 +129,10 @@ mc_status mc_op_save(mc_call *call, const mc_args *args, mc_tensor *out, mc_erro
     const char *name = args->name ? args->name : given.kind == MC_STR ? given.bytes : "x";
     MC_TRY(fill_in_rank(call, args->path, path, err));
     MC_TRY(mc_path_to_write(call->host, path, real, err));
+    MC_TRY(mc_tensor_file_check(real, &name, args->x.tensor, 1, err));
     MC_TRY(mc_to_host(call, args->x.tensor, err));
+    /* Last, as they cannot be taken back: another rank may be about to write in them. */
+    MC_TRY(mc_path_make_folders(real, err));
     MC_TRY(mc_tensor_file_write(AT_FDCWD, real, &name, args->x.tensor, 1, err));
     call->result = mc_map_with(call->arena, mc_nil(), "path", mc_str_copy(call->arena, path));
     return MC_OK;

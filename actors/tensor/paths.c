@@ -91,8 +91,11 @@ mc_status mc_path_to_read(const mc_host *host, const char *path, char real[PATH_
                    host->data_dir || host->read_dirs.size ? "" : ", and the config sets neither");
 }
 
-/* Makes each folder of `path` that a slash follows. */
-static mc_status make_folders(char *path, mc_error *err) {
+mc_status mc_path_make_folders(char *path, mc_error *err) {
+    for (const char *name = path; name; name = strchr(name + 1, '/'))
+        if (strcspn(name + 1, "/") > NAME_MAX)
+            return mc_fail(err, MC_BAD_ARGUMENT, "the name '%.80s...' is longer than %d bytes",
+                           name + 1, NAME_MAX);
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         struct stat info;
         *slash = '\0';
@@ -109,14 +112,13 @@ mc_status mc_path_to_write(const mc_host *host, const char *path, char real[PATH
     if (!host->data_dir)
         return mc_fail(err, MC_DENIED, "nothing can be saved, as the config has no data_dir");
     MC_TRY(mc_path_join(host->data_dir, "", full, err));
-    MC_TRY(make_folders(full, err));
+    MC_TRY(mc_path_make_folders(full, err));
     MC_TRY(locate(host->data_dir, path, full, err));
     const char *rest = resolve_start(full, start);
     if (!is_inside(start, host->data_dir) || climbs(rest))
         return mc_fail(err, MC_DENIED, "'%.300s' is outside data_dir", path);
     if (*rest)
-        MC_TRY(mc_path_join(start, rest + strspn(rest, "/"), real, err));
-    else
-        memcpy(real, start, strlen(start) + 1);
-    return make_folders(real, err);
+        return mc_path_join(start, rest + strspn(rest, "/"), real, err);
+    memcpy(real, start, strlen(start) + 1);
+    return MC_OK;
 }

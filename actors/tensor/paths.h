@@ -12,9 +12,12 @@
 mc_status mc_path_to_read(const mc_host *host, const char *path, char real[PATH_MAX],
                           mc_error *err);
 
-/* Where to write a file in data_dir, whose folders it makes if they are missing. */
+/* Where to write a file in data_dir. It makes data_dir if that is missing, and nothing in it. */
 mc_status mc_path_to_write(const mc_host *host, const char *path, char real[PATH_MAX],
                            mc_error *err);
+
+/* Makes each folder of an absolute path that a slash follows; none if a name in it is too long. */
+mc_status mc_path_make_folders(char *path, mc_error *err);
 
 /* FOLDER/NAME, or NAME alone if it is absolute. */
 mc_status mc_path_join(const char *folder, const char *name, char out[PATH_MAX], mc_error *err);

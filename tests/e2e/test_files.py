@@ -59,6 +59,21 @@ def test_a_refused_save_keeps_the_old_file(broker, client):
     assert np.load(broker.folder / "data/old.npy").tolist() == [1]
 
 
+def test_a_refused_save_makes_no_folder(broker, client):
+    q = client.one("tensor.to_float8_dynamic", {"x": tensor([1.0])})
+    for cause, args in [
+        ("must end in", {"path": "unmade/a/x.txt"}),
+        ("must end in", {"path": "unmade/a/"}),
+        ("cannot hold", {"path": "unmade/{rank}/x.npy"}),
+        ("is taken", {"path": "unmade/x.safetensors", "name": "__metadata__"}),
+        ("longer than 255", {"path": f"unmade/{'a' * 256}/x.safetensors"}),
+        ("longer than 255", {"path": f"unmade/{'a' * 244}.safetensors"}),
+    ]:
+        client.fails("bad_argument", cause, "tensor.save", {"x": q, **args}, select="?")
+        assert not (broker.folder / "data/unmade").exists()
+    save(client, q, f"{'a' * 255}/{'a' * 243}.safetensors")
+
+
 def test_a_sharded_model_folder_of_links(broker, client):
     model = broker.folder / "cache/model"
     save(client, tensor(normal(3)), "blob.safetensors", name="a")

@@ -39,5 +39,7 @@ if(TARGET mc_cuda_hopper)
   set_tests_properties(cuda_sass PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
 endif()
 
+add_test(NAME bundle_limits COMMAND ${PROJECT_SOURCE_DIR}/tests/gpu/test_limits.sh)
+
 add_executable(bench_cuda bench.c)
 target_link_libraries(bench_cuda PRIVATE mc_cuda_rig)

@@ -52,7 +52,7 @@ tar -C "$lib" -cz . >"$out/lib.tar.gz"
 mkdir -- "$out/tests"
 tar -C "$tests" -c --exclude __pycache__ e2e vectors | tar -C "$out/tests" -x
 for file in "$out"/tests/e2e/test_*.py; do # the others use no GPU, and may need the checkout
-    grep -qw backend -- "$file" || rm -- "$file"
+    grep -q '[( ]backend[,)]' -- "$file" || rm -- "$file"
 done
 cp -- "$tests/gpu/run.sh" "$tests/gpu/peers.py" "$out/"
 

@@ -3,28 +3,28 @@
 # Exit status: 0 if nothing failed, 1 if something did, 77 if there is no GPU.
 set -uo pipefail
 
-# step NAME SECONDS COMMAND...; a command's status 77 is a skip. Steps share `budget`, in order.
+# step NAME SECONDS COMMAND...; a command's status 77 is a skip. A step gets its SECONDS, and what
+# earlier ones left unused. With `device`, they add up to 450.
 steps() {
-    step jobs 60 ./test_cuda_jobs "$module"
-    step tma-start 30 ./test_cuda_hopper "$module" no_kernel_failed_its_check
+    step jobs 30 ./test_cuda_jobs "$module"
+    step tma-start 10 ./test_cuda_hopper "$module" no_kernel_failed_its_check
     [[ ${summary[-1]} != *FAILED* ]] || export MESHCAST_GPU=pointers # so that the rest still tells
-    with_tma step tma 45 ./test_cuda_hopper "$module" 'tma_*'
-    with_tma step wgmma 45 ./test_cuda_hopper "$module" 'linear*'
-    step selftest 40 ./meshcast selftest --device cuda:0
-    step benchmark 60 ./bench_cuda "$module" "$lib/times"
-    step memory 30 ./test_cuda_memory "$module"
-    step nccl 75 ./test_cuda_group "$module"
-    with_python peers 100 torch peers.py "$lib/times"
-    with_tma sanitize memcheck-tma 60 ./test_cuda_hopper "$module"
-    end_to_end end-to-end 90 tests/e2e --ignore tests/e2e/test_collectives.py
-    sanitize memcheck 60 ./test_cuda_jobs "$module"
-    sanitize racecheck 40 ./test_cuda_jobs "$module" quantize
-    with_tma sanitize racecheck-tma 40 ./test_cuda_hopper "$module" tma_cast_many
-    end_to_end collectives 180 tests/e2e/test_collectives.py # last: eight ranks share the card
+    with_tma step tma 20 ./test_cuda_hopper "$module" 'tma_*'
+    with_tma step wgmma 20 ./test_cuda_hopper "$module" 'linear*'
+    step selftest 15 ./meshcast selftest --device cuda:0
+    step benchmark 35 ./bench_cuda "$module" "$lib/times"
+    step memory 15 ./test_cuda_memory "$module"
+    step nccl 30 ./test_cuda_group "$module"
+    with_python peers 65 torch peers.py "$lib/times"
+    with_tma sanitize memcheck-tma 25 ./test_cuda_hopper "$module"
+    end_to_end end-to-end 50 tests/e2e --ignore tests/e2e/test_collectives.py
+    sanitize memcheck 25 ./test_cuda_jobs "$module"
+    sanitize racecheck 15 ./test_cuda_jobs "$module" quantize
+    with_tma sanitize racecheck-tma 15 ./test_cuda_hopper "$module" tma_cast_many
+    end_to_end collectives 60 tests/e2e/test_collectives.py # last: eight ranks share the card
     no_refusals
 }
 
-budget=450
 out=$(realpath -m -- "${OUT:-$(dirname -- "$0")}")
 mkdir -p -- "$out" && cd -- "$(dirname -- "$0")" || exit 1
 report=$out/report.txt
@@ -38,17 +38,14 @@ record() {
 }
 
 step() {
-    local name=$1 limit=$2 start=$SECONDS result
+    local name=$1 start=$SECONDS result
+    deadline=$((deadline + $2))
     shift 2
-    ((limit < budget - start)) || limit=$((budget - start))
     printf '\n==== %s: %s\n' "$name" "$*" >>"$report"
-    if ((limit > 0)); then
-        # On SIGINT, unlike SIGTERM, pytest still says which tests had failed.
-        timeout --signal=INT --kill-after=5 "$limit" "$@" >>"$report" 2>&1 </dev/null
-        result=$?
-    else
-        result=124
-    fi
+    # On SIGINT, unlike SIGTERM, pytest still says which tests had failed.
+    timeout --signal=INT --kill-after=5 $((deadline > start ? deadline - start : 1)) "$@" \
+        >>"$report" 2>&1 </dev/null
+    result=$?
     case $result in
     0) result=passed ;;
     77) result=skipped ;;
@@ -58,12 +55,18 @@ step() {
     record "$name" "$result ($((SECONDS - start)) s)"
 }
 
+# skip NAME SECONDS MISSING
+skip() {
+    deadline=$((deadline + $2))
+    record "$1" "skipped: no $3"
+}
+
 sanitize() {
     if command -v compute-sanitizer >/dev/null; then
         step "$1" "$2" compute-sanitizer --tool "${1%-*}" --error-exitcode 1 --report-api-errors no \
             "${@:3}"
     else
-        record "$1" "skipped: no compute-sanitizer"
+        skip "$1" "$2" compute-sanitizer
     fi
 }
 
@@ -91,7 +94,7 @@ print(*(name for name in sys.argv[1].split() if not importlib.util.find_spec(nam
         [[ -z $missing ]]; then
         step "$1" "$2" python3 "${@:4}"
     else
-        record "$1" "skipped: no ${missing:-python3}"
+        skip "$1" "$2" "${missing:-python3}"
     fi
 }
 
@@ -119,8 +122,10 @@ python3 -c 'import zmq' 2>/dev/null || export PYTHONPATH=$lib/python${PYTHONPATH
     timeout 10 nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv
 } >"$report" 2>&1
 
+deadline=$SECONDS
+
 # Some steps would pass on the CPU, so without a GPU none runs.
-step device 30 ./test_cuda_jobs "$module" no_kernel_failed_its_check
+step device 20 ./test_cuda_jobs "$module" no_kernel_failed_its_check
 if [[ ${summary[0]} == *skipped* ]]; then
     verdict="NO GPU: nothing was checked" status=77
 else

@@ -13,6 +13,7 @@
 #define MC_ACTORS_BACKEND_H
 
 #include "codec/tensor.h"
+#include "codec/text.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -228,7 +229,8 @@ typedef struct {
     const char *version;
     /* MC_UNAVAILABLE, with the reason, when there is no driver or no device. */
     mc_status (*count)(int32_t *devices, mc_error *err);
-    mc_status (*open)(mc_device_index device, mc_backend **out, mc_error *err);
+    /* Its warnings go to `log`, since only the host's own mc_log knows the worker's name. */
+    mc_status (*open)(mc_device_index device, mc_logger *log, mc_backend **out, mc_error *err);
 } mc_backend_module;
 #define MC_MODULE_SYMBOL "mc_cuda_module"
 

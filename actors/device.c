@@ -55,16 +55,22 @@ static mc_status open_cpu(mc_backend **out, mc_error *err) {
     return mc_cpu_backend_new(kernels && *kernels ? MC_CPU_PORTABLE : MC_CPU_BEST, out, err);
 }
 
-static mc_status open_gpu(mc_device_index device, mc_backend **out, mc_error *err) {
-    const mc_backend_module *module;
-    int32_t count = mc_device_count_gpus(err);
+mc_status mc_device_check_gpu(mc_device_index device, int32_t count, const mc_error *why,
+                              mc_error *err) {
     if (count == 0)
-        return mc_fail(err, MC_UNAVAILABLE, "cannot use cuda:%d: %s", device, err->text);
+        return mc_fail(err, MC_UNAVAILABLE, "cannot use cuda:%d: %s", device, why->text);
     if (device >= count)
         return mc_fail(err, MC_UNAVAILABLE, "cannot use cuda:%d: the last GPU here is cuda:%d",
                        device, count - 1);
+    return MC_OK;
+}
+
+static mc_status open_gpu(mc_device_index device, mc_backend **out, mc_error *err) {
+    const mc_backend_module *module;
+    mc_error why;
+    MC_TRY(mc_device_check_gpu(device, mc_device_count_gpus(&why), &why, err));
     MC_TRY(load_module(&module, err));
-    return module->open(device, out, err);
+    return module->open(device, mc_log, out, err);
 }
 
 mc_status mc_device_open(const char *name, int32_t turn, mc_backend **out, mc_error *err) {

@@ -11,6 +11,10 @@
  * MESHCAST_CUDA_MODULE names. */
 int32_t mc_device_count_gpus(mc_error *why);
 
+/* Whether that GPU exists, given what mc_device_count_gpus gave, here or in another process. */
+mc_status mc_device_check_gpu(mc_device_index device, int32_t count, const mc_error *why,
+                              mc_error *err);
+
 /* "cpu", "cuda:N", or "auto": GPU `turn` modulo their number, else the CPU. With
  * MESHCAST_CPU=portable in the environment, the CPU uses its reference kernels. */
 mc_status mc_device_open(const char *name, int32_t turn, mc_backend **out, mc_error *err);

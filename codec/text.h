@@ -19,6 +19,7 @@ void mc_text_list(char *list, size_t capacity, const char *item);
 
 /* Writes one cleaned line to standard error. */
 void mc_log(const char *format, ...) __attribute__((format(printf, 1, 2)));
+typedef void mc_logger(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Labels this thread's lines with a worker's name. `mesh` may be NULL. */
 void mc_log_as(const char *mesh, int rank);

@@ -70,7 +70,7 @@ void mc_gpu_warn(const mc_gpu *gpu, const char *format, ...) {
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    fprintf(stderr, "meshcast: %s: warning: %s\n", gpu->base.name, text);
+    gpu->log("%s: warning: %s", gpu->base.name, text);
 }
 
 mc_status mc_load_library(const char *file, const mc_symbol *symbols, size_t count, void *table,

@@ -15,6 +15,7 @@ typedef struct mc_hopper mc_hopper;
 
 typedef struct {
     mc_backend base;
+    mc_logger *log;
     mc_card card;
     size_t total_bytes;
     mc_queue queue;
@@ -50,7 +51,7 @@ mc_status mc_gpu_finish(mc_gpu *gpu, mc_error *err);
 
 uint64_t mc_hash(const void *data, size_t size);
 
-/* A line on standard error. */
+/* A line in the worker's log. */
 void mc_gpu_warn(const mc_gpu *gpu, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Loads a library for good, and stores each symbol's address at its offset in `table`. */

@@ -131,7 +131,8 @@ static mc_status start(mc_gpu *gpu, mc_error *err) {
     return choose_kernels(gpu, err);
 }
 
-static mc_status open_device(mc_device_index device, mc_backend **out, mc_error *err) {
+static mc_status open_device(mc_device_index device, mc_logger *log, mc_backend **out,
+                             mc_error *err) {
     mc_gpu *gpu = calloc(1, sizeof *gpu);
     if (!gpu)
         return mc_fail(err, MC_OUT_OF_MEMORY, "no memory for a CUDA back end");
@@ -145,6 +146,7 @@ static mc_status open_device(mc_device_index device, mc_backend **out, mc_error 
                              .launch = mc_gpu_launch,
                              .mark = mc_gpu_mark,
                              .wait = mc_gpu_wait};
+    gpu->log = log;
     snprintf(gpu->base.name, sizeof gpu->base.name, "cuda:%hd", (short)device);
     mc_status status = start(gpu, err);
     if (status)

@@ -88,12 +88,7 @@ static mc_status check_device(const char *name, mc_error *err) {
         gpus = *census_by_child();
     else
         count_gpus(NULL, &gpus);
-    if (gpus.count == 0)
-        return mc_fail(err, MC_UNAVAILABLE, "cannot use %s: %s", name, gpus.error.text);
-    if (device >= gpus.count)
-        return mc_fail(err, MC_UNAVAILABLE, "cannot use %s: the last GPU here is cuda:%d", name,
-                       gpus.count - 1);
-    return MC_OK;
+    return mc_device_check_gpu(device, gpus.count, &gpus.error, err);
 }
 
 /* ---- Plugins and steps ---- */

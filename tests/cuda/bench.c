@@ -307,7 +307,7 @@ int main(int argc, char **argv) {
         setvbuf(table, NULL, _IOLBF, 0);
     }
     setenv("MESHCAST_GPU", "pointers", 1);
-    assert_ok(rig_cuda->open(0, &pointers, &err));
+    assert_ok(rig_cuda->open(0, mc_log, &pointers, &err));
     shrink = rig_on_shim ? 128 : 1;
     bench_memory(MC_FLOAT32);
     bench_memory(MC_BFLOAT16);

@@ -49,7 +49,7 @@ void rig_open(int argc, char **argv) {
     rig_cuda = rig_module(argv[1], &devices);
     if (!rig_cuda)
         exit(SKIP);
-    if (rig_cuda->open(0, &rig_gpu, &err) ||
+    if (rig_cuda->open(0, mc_log, &rig_gpu, &err) ||
         mc_cpu_backend_new(MC_CPU_PORTABLE, &reference, &err)) {
         fprintf(stderr, "%s\n", err.text);
         exit(1);

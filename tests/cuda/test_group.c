@@ -161,7 +161,7 @@ static int run_rank(const char *path) {
     setenv("NCCL_SOCKET_IFNAME", "lo", 1);
     setenv("NCCL_RAS_ENABLE", "0", 1);
     mc_error err;
-    if (module->open(rank % devices, &gpu, &err) || !gpu->join) {
+    if (module->open(rank % devices, mc_log, &gpu, &err) || !gpu->join) {
         fprintf(stderr, "%s\n", gpu ? "the back end has no NCCL" : err.text);
         return 1;
     }

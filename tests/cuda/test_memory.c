@@ -129,7 +129,7 @@ static void buffers_outlive_their_back_end(void **state) {
     mc_error err;
     mc_backend *gpu;
     mc_bytes sent = random_bytes(100), device;
-    assert_ok(rig_cuda->open(0, &gpu, &err));
+    assert_ok(rig_cuda->open(0, mc_log, &gpu, &err));
     assert_string_equal(gpu->identity, rig_gpu->identity);
     assert_ok(gpu->upload(gpu, sent, &device, &err));
     mc_bytes got = rig_fetch(gpu, device);
@@ -147,7 +147,7 @@ static void another_nccl_host_is_another_gpu(void **state) {
     setenv("MESHCAST_GPU", "plain", 1); /* opens at once */
     for (int i = 0; i < 2; i++) {
         setenv("NCCL_HOSTID", i ? "meshcast-1" : "meshcast-0", 1);
-        assert_ok(rig_cuda->open(0, &gpus[i], &err));
+        assert_ok(rig_cuda->open(0, mc_log, &gpus[i], &err));
     }
     unsetenv("NCCL_HOSTID");
     unsetenv("MESHCAST_GPU");
@@ -197,7 +197,7 @@ static void a_wrong_kernel_gives_way(void **state) {
     mc_error err;
     mc_backend *sound = rig_gpu;
     setenv("MESHCAST_SHIM_FAULT", "convert", 1);
-    assert_ok(rig_cuda->open(0, &rig_gpu, &err));
+    assert_ok(rig_cuda->open(0, mc_log, &rig_gpu, &err));
     assert_non_null(strstr(rig_gpu->kernels, "8 kernels failed"));
     rig_compare(
         (mc_job){MC_JOB_QUANTIZE, .quantize = {rig_random(MC_FLOAT32, 256, 0, false), MC_FLOAT32,

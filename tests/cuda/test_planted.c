@@ -118,7 +118,7 @@ static void wrong_kernels_give_way(void **state) {
     mc_error err;
     mc_backend *sound = rig_gpu;
     setenv("MESHCAST_SHIM_FAULT", "swizzle", 1);
-    assert_ok(rig_cuda->open(0, &rig_gpu, &err));
+    assert_ok(rig_cuda->open(0, mc_log, &rig_gpu, &err));
     assert_non_null(strstr(rig_gpu->kernels, "3 kernels failed"));
     assert_int_equal(rig_compare((mc_job){MC_JOB_QUANTIZE, .quantize = five_tiles()}),
                      MC_KERNEL_CAST_WARP);
@@ -132,7 +132,7 @@ static void wrong_kernels_give_way(void **state) {
 static mc_kernel kernel_under(const char *fault, mc_job job) {
     mc_error err;
     mc_backend *sound = rig_gpu;
-    assert_ok(rig_cuda->open(0, &rig_gpu, &err));
+    assert_ok(rig_cuda->open(0, mc_log, &rig_gpu, &err));
     setenv("MESHCAST_SHIM_FAULT", fault, 1);
     mc_kernel kernel = rig_compare(job);
     unsetenv("MESHCAST_SHIM_FAULT");

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from conftest import SHIM
 from harness import Broker, array, mesh, normal, tensor
 
 
@@ -174,3 +175,14 @@ def test_the_config_opts_into_wgmma(up, backend):
     x, weight = (array(one(client, "from_float8", x=each)) for each in q.values())
     error = np.abs(array(one(client, "linear", **q)) - x @ weight.T)
     assert (error <= 2**-9 * (np.abs(x) @ np.abs(weight).T)).all()
+
+
+@pytest.mark.skipif(not SHIM.exists(), reason="the host shim is not built")
+@pytest.mark.parametrize("launch", ["process", "thread"])
+def test_a_gpu_warning_names_its_worker(up, launch):
+    env = {"MESHCAST_CUDA_MODULE": str(SHIM), "MESHCAST_SHIM_FAULT": "refuse"}
+    broker = up(mesh("w=2", "auto", launch=launch), env=env)
+    x = tensor(normal(64, 64))
+    broker.client().call("tensor.linear", {"x": x, "weight": x})
+    for rank in (0, 1):
+        assert f"worker main/{rank}: cuda:0: warning: cuBLASLt refuses" in broker.log()

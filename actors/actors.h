@@ -1,8 +1,9 @@
-/* What the command line needs of the workers' side. */
+/* What the command line and libmeshcast need of the workers' side. */
 #ifndef MC_ACTORS_ACTORS_H
 #define MC_ACTORS_ACTORS_H
 
 #include "codec/link.h"
+#include "codec/step.h"
 
 /* Runs a worker until its broker or `stop_fd` stops it (MC_OK), or until it cannot go on. */
 mc_status mc_worker_run(const mc_worker_options *options, mc_error *err);
@@ -15,16 +16,8 @@ mc_value mc_actors_describe(mc_arena *arena);
 struct mc_actor;
 mc_value mc_actors_describe_with(const struct mc_actor *plugins, mc_arena *arena);
 
-/* How a config's step will be run. In a pipeline, the message is its x. */
-typedef enum {
-    MC_STEP_OF_INIT,
-    MC_STEP_OF_RUN,
-    MC_STEP_OF_PIPELINE,
-    MC_STEP_OF_PIPELINE_ANYWHERE /* its selection has `?` */
-} mc_step_use;
-
 /* Checks a config's step, {actor, op, args}, against the op tables. */
-mc_status mc_actors_check_step(const struct mc_actor *plugins, mc_value step, mc_step_use use,
+mc_status mc_actors_check_step(const struct mc_actor *plugins, mc_value step, mc_step_place place,
                                mc_value programs, mc_error *err);
 
 #endif

@@ -19,6 +19,10 @@
 extern "C" {
 #endif
 
+static inline bool mc_is_wide(mc_dtype dtype) {
+    return dtype == MC_FLOAT32 || dtype == MC_BFLOAT16 || dtype == MC_FLOAT16;
+}
+
 /* amax[block] = max |x|, or NaN. */
 typedef struct {
     const void *x;

@@ -78,12 +78,12 @@ static mc_status check_steps(mc_value steps, setting where, mc_error *err) {
     return MC_OK;
 }
 
-mc_status mc_actors_check_step(const mc_actor *plugins, mc_value step, mc_step_use use,
+mc_status mc_actors_check_step(const mc_actor *plugins, mc_value step, mc_step_place place,
                                mc_value programs, mc_error *err) {
-    setting where = {.in_run = use == MC_STEP_OF_RUN,
-                     .in_init = use == MC_STEP_OF_INIT,
-                     .has_x = use != MC_STEP_OF_INIT,
-                     .chosen = use == MC_STEP_OF_PIPELINE_ANYWHERE,
+    setting where = {.in_run = place == MC_IN_PROGRAM,
+                     .in_init = place == MC_IN_INIT,
+                     .has_x = place != MC_IN_INIT,
+                     .chosen = place == MC_IN_PIPELINE_ANYWHERE,
                      .plugins = plugins,
                      .programs = programs,
                      .arena = mc_arena_new()};

@@ -4,8 +4,7 @@
 
 #include "actors/call.h"
 
-/* Exactly one of `steps` and `program` must be given. Checks every step before it runs the first.
- */
+/* Exactly one of `steps` and `program` must be given. Checks all steps before it runs any. */
 mc_status mc_run_steps(mc_call *call, mc_value steps, const char *program, mc_error *err);
 
 #endif

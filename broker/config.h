@@ -4,6 +4,7 @@
 
 #include "codec/keys.h"
 #include "codec/select.h"
+#include "codec/step.h"
 
 /* After the first three, the core takes 0 as no limit. */
 typedef struct {
@@ -76,13 +77,6 @@ static inline int32_t mc_config_workers(const mc_config *config) {
         count += mc_slice_count(&config->meshes[i].shape);
     return count;
 }
-
-typedef enum {
-    MC_IN_INIT,
-    MC_IN_PROGRAM,
-    MC_IN_PIPELINE,
-    MC_IN_PIPELINE_ANYWHERE /* its selection has `?` */
-} mc_step_place;
 
 /* What only the workers' side can judge. Any function may be NULL. The loader adds the file and
  * line to their errors. */

@@ -209,16 +209,12 @@ static mc_status take_scratch(mc_gpu *gpu, call *c, int64_t bytes, void **out, m
     return MC_OK;
 }
 
-static bool is_aligned(const void *at) {
-    return (uintptr_t)at % MC_VECTOR_BYTES == 0;
-}
-
 /* The operand, aligned and padded with zeros to `rows` by `cols`. */
 static mc_status stage_data(mc_gpu *gpu, call *c, const mc_operand *operand, int64_t rows,
                             int64_t cols, const void **out, mc_error *err) {
     const mc_blocks *has = &operand->blocks;
     *out = operand->data;
-    if (has->rows == rows && has->cols == cols && is_aligned(operand->data))
+    if (has->rows == rows && has->cols == cols && mc_is_aligned(operand->data))
         return MC_OK;
     int64_t bytes = rows * cols * (int64_t)mc_dtype_bytes(operand->dtype);
     mc_job pad = {.kind = MC_JOB_COPY,
@@ -237,7 +233,7 @@ static mc_status stage_data(mc_gpu *gpu, call *c, const mc_operand *operand, int
 
 static bool scales_fit(const mc_operand *operand, const mc_scale_layout *layout) {
     return operand->scaling == MC_SCALE_INV && operand->scale_dtype == MC_FLOAT32 &&
-           layout->mode != MC_SCALES_1X128 && is_aligned(operand->scales) &&
+           layout->mode != MC_SCALES_1X128 && mc_is_aligned(operand->scales) &&
            operand->blocks.grid_rows == layout->rows && operand->blocks.grid_cols == layout->cols &&
            (layout->rows == 1 || operand->blocks.block_rows == layout->block_rows) &&
            (layout->cols == 1 || operand->blocks.block_cols == layout->block_cols);

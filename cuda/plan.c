@@ -9,21 +9,13 @@
 /* Each rule gives NULL, or the reason why its kernel cannot take the job. */
 typedef const char *rule(const mc_job *job, const mc_card *card, mc_kernel kernel);
 
-static bool is_aligned(const void *at) {
-    return (uintptr_t)at % MC_VECTOR_BYTES == 0;
-}
-
-static bool is_wide(mc_dtype dtype) {
-    return dtype == MC_FLOAT32 || dtype == MC_FLOAT16 || dtype == MC_BFLOAT16;
-}
-
 static int64_t per_vector(mc_dtype dtype) {
     return MC_VECTOR_BYTES / (int64_t)mc_dtype_bytes(dtype);
 }
 
 static const char *block_vectors(const void *in, const void *out, const mc_blocks *blocks,
                                  int64_t unit) {
-    if (!is_aligned(in) || !is_aligned(out))
+    if (!mc_is_aligned(in) || !mc_is_aligned(out))
         return "the data does not start on a 16-byte boundary";
     if (blocks->cols % unit || blocks->block_cols % unit)
         return "a row or a block ends inside a vector";
@@ -37,7 +29,7 @@ static const char *strided_vectors(const void *data, int32_t ndim, const int64_t
     bool whole = shape[ndim - 1] % unit == 0;
     for (int32_t i = 0; i < ndim - 1; i++)
         whole = whole && strides[i] % unit == 0;
-    return whole && is_aligned(data) ? NULL : "a row starts or ends inside a vector";
+    return whole && mc_is_aligned(data) ? NULL : "a row starts or ends inside a vector";
 }
 
 static const char *amax_rule(const mc_job *job, const mc_card *card, mc_kernel kernel) {
@@ -110,7 +102,7 @@ static const char *map_vectors(const mc_map_job *map) {
     const char *why = strided_vectors(map->x, map->ndim, map->shape, map->x_strides, MC_GROUP);
     if (!why && map->y)
         why = strided_vectors(map->y, map->ndim, map->shape, map->y_strides, MC_GROUP);
-    if (!why && !is_aligned(map->out))
+    if (!why && !mc_is_aligned(map->out))
         why = "the output does not start on a 16-byte boundary";
     return why;
 }
@@ -138,8 +130,8 @@ static const char *copy_rule(const mc_job *job, const mc_card *card, mc_kernel k
 static const char *convert_rule(const mc_job *job, const mc_card *card, mc_kernel kernel) {
     (void)card, (void)kernel;
     const mc_copy_job *copy = &job->copy;
-    if (copy->from_dtype == copy->to_dtype || !is_wide(copy->from_dtype) ||
-        !is_wide(copy->to_dtype))
+    if (copy->from_dtype == copy->to_dtype || !mc_is_wide(copy->from_dtype) ||
+        !mc_is_wide(copy->to_dtype))
         return "this is no conversion between float32, bfloat16 and float16";
     int64_t dense = 1;
     for (int32_t i = copy->ndim - 1; i >= 0; dense *= copy->shape[i--])

@@ -60,6 +60,10 @@ enum {
     MC_THIN_ROWS = 8
 };
 
+static inline bool mc_is_aligned(const void *at) {
+    return (uintptr_t)at % MC_VECTOR_BYTES == 0;
+}
+
 typedef struct mc_card {
     int32_t sm;        /* 90 for compute capability 9.0 */
     int32_t sm_count;  /* sizes the grids */

@@ -8,10 +8,6 @@ typedef struct {
     float floats[MC_TILE_ELEMENTS];
 } staging;
 
-static bool is_wide(mc_dtype dtype) {
-    return dtype == MC_FLOAT32 || dtype == MC_FLOAT16 || dtype == MC_BFLOAT16;
-}
-
 MC_TEMPLATE void convert_each(uint8_t *to, mc_dtype to_dtype, const uint8_t *from,
                               mc_dtype from_dtype, int64_t count) {
     size_t to_bytes = mc_dtype_bytes(to_dtype), from_bytes = mc_dtype_bytes(from_dtype);
@@ -22,7 +18,7 @@ MC_TEMPLATE void convert_each(uint8_t *to, mc_dtype to_dtype, const uint8_t *fro
 /* What NumPy makes and what sensors send get loops of their own. */
 static void widen(const mc_kernels *kernels, const void *from, mc_dtype dtype, int64_t count,
                   void *to) {
-    if (is_wide(dtype) || mc_dtype_is_float8(dtype) || dtype == MC_E8M0)
+    if (mc_is_wide(dtype) || mc_dtype_is_float8(dtype) || dtype == MC_E8M0)
         kernels->widen(from, dtype, count, to);
     else if (dtype == MC_FLOAT64)
         convert_each(to, MC_FLOAT32, from, MC_FLOAT64, count);
@@ -64,7 +60,7 @@ static void convert_tile(const mc_kernels *kernels, const void *job, const mc_ti
     void *out = begin(to, buffer);
     if (to->dtype == MC_FLOAT32)
         widen(kernels, mc_tile_gather(from, stage.raw), from->dtype, count, out);
-    else if (is_wide(to->dtype))
+    else if (mc_is_wide(to->dtype))
         kernels->narrow(read_floats(kernels, from, &stage), count, out, to->dtype);
     else if (mc_dtype_is_float8(to->dtype))
         kernels->cast((mc_run){read_floats(kernels, from, &stage), MC_FLOAT32, count, count}, &one,

@@ -45,10 +45,6 @@ mc_value mc_describe_tensor(mc_arena *arena, const mc_tensor *tensor);
 
 /* ---- convert.c ---- */
 
-static inline bool mc_is_wide(mc_dtype dtype) {
-    return dtype == MC_FLOAT32 || dtype == MC_BFLOAT16 || dtype == MC_FLOAT16;
-}
-
 static inline mc_status mc_launch(mc_call *call, const mc_job *job, mc_error *err) {
     return call->host->backend->launch(call->host->backend, job, err);
 }

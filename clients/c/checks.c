@@ -97,7 +97,7 @@ typedef struct {
     const char *const *plugins;
     size_t plugin_count;
     mc_value step; /* or nil */
-    mc_step_use use;
+    mc_step_place place;
     mc_value programs;
 } trial;
 
@@ -107,7 +107,7 @@ static void try_here(const void *about, answer *out) {
     out->status = mc_plugins_load(asked->plugins, asked->plugin_count, &plugins, &out->error);
     if (out->status == MC_OK && asked->step.kind)
         out->status =
-            mc_actors_check_step(plugins, asked->step, asked->use, asked->programs, &out->error);
+            mc_actors_check_step(plugins, asked->step, asked->place, asked->programs, &out->error);
     mc_plugins_destroy(&plugins);
 }
 
@@ -154,11 +154,7 @@ static mc_status check_for_any_mesh(trial asked, const mc_config *config, mc_err
 
 static mc_status check_step(mc_value step, mc_step_place place, const mc_mesh_config *mesh,
                             const mc_config *config, mc_error *err) {
-    static const mc_step_use uses[] = {[MC_IN_INIT] = MC_STEP_OF_INIT,
-                                       [MC_IN_PROGRAM] = MC_STEP_OF_RUN,
-                                       [MC_IN_PIPELINE] = MC_STEP_OF_PIPELINE,
-                                       [MC_IN_PIPELINE_ANYWHERE] = MC_STEP_OF_PIPELINE_ANYWHERE};
-    trial asked = {.step = step, .use = uses[place], .programs = config->programs};
+    trial asked = {.step = step, .place = place, .programs = config->programs};
     if (!mesh)
         return check_for_any_mesh(asked, config, err);
     return mesh->command ? MC_OK : check_for_mesh(asked, mesh, err);

@@ -16,7 +16,8 @@ typedef struct {
 } mc_launcher_options;
 
 /* Binds the endpoints and launches the workers, without waiting for them. `config` must outlive
- * the broker. Leaves signals alone; the caller has called zsys_handler_set(NULL). */
+ * the broker. Leaves signals alone; the caller has called zsys_handler_set(NULL).
+ * MC_UNAVAILABLE means that libzmq found an endpoint in use. */
 mc_status mc_broker_start(const mc_config *config, const mc_launcher_options *launcher,
                           mc_broker **out, mc_error *err);
 

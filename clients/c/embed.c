@@ -46,8 +46,8 @@ static mc_status start(const mc_config *config, mc_broker **out, mc_error *err) 
     static const mc_launcher_options launcher = {.run_worker = mc_worker_run};
     int64_t until_ms = zclock_mono() + REBIND_MS;
     mc_status status;
-    while ((status = mc_broker_start(config, &launcher, out, err)) &&
-           strstr(err->text, zmq_strerror(EADDRINUSE)) && zclock_mono() < until_ms)
+    while ((status = mc_broker_start(config, &launcher, out, err)) == MC_UNAVAILABLE &&
+           zclock_mono() < until_ms)
         zclock_sleep(REBIND_PAUSE_MS);
     return status;
 }

@@ -116,6 +116,23 @@ static void it_starts_again_and_again_without_forking(void **state) {
     assert_int_equal(forks, 0);
 }
 
+static void it_waits_for_a_port_that_is_being_closed(void **state) {
+    (void)state;
+    char config[256], *answer, *detail;
+    embedded first;
+    start(&first, "listen: tcp://127.0.0.1:*\n" MESH);
+    snprintf(config, sizeof config, "listen: %.64s\n" MESH, first.detail);
+    mc_embed_options options = {sizeof options, .text = config};
+    zactor_t *second = zactor_new(mc_embed_actor, &options);
+    zclock_sleep(20); /* nothing shows that its first bind has failed */
+    stop(&first);
+    assert_int_equal(zstr_recvx(second, &answer, &detail, NULL), 2);
+    require(streq(answer, "READY") && streq(detail, first.detail), "%s: %s", answer, detail);
+    zstr_free(&answer);
+    zstr_free(&detail);
+    zactor_destroy(&second);
+}
+
 static void draining_finishes_what_was_admitted(void **state) {
     (void)state;
     start(&mesh, CONFIG);
@@ -194,6 +211,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(signals_stay_the_programs),
         cmocka_unit_test(it_starts_again_and_again_without_forking),
+        cmocka_unit_test(it_waits_for_a_port_that_is_being_closed),
         cmocka_unit_test(draining_finishes_what_was_admitted),
         cmocka_unit_test(start_errors_are_reported),
         cmocka_unit_test(it_stops_while_waiting_for_workers),

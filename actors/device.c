@@ -31,6 +31,10 @@ __attribute__((constructor)) static void find_module(void) {
 /* The module stays loaded: its buffers may be released after their back end is gone. */
 static mc_status load_module(const mc_backend_module **out, mc_error *err) {
     const char *path = getenv("MESHCAST_CUDA_MODULE");
+    if (!path && access(module_path, F_OK) != 0)
+        return mc_fail(err, MC_UNAVAILABLE,
+                       "no CUDA module (" MODULE
+                       "); it is built only where the CUDA Toolkit is installed");
     void *library = dlopen(path ? path : module_path, RTLD_NOW | RTLD_LOCAL);
     *out = library ? dlsym(library, MC_MODULE_SYMBOL) : NULL;
     if (!*out)

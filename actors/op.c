@@ -43,6 +43,10 @@ mc_status mc_op_find_with(const mc_actor *plugins, const char *actor, const char
         if (strcmp(op, (*op_out)->name) == 0)
             return MC_OK;
     }
+    if (strchr(op, '.'))
+        return mc_fail(err, MC_UNKNOWN_OP,
+                       "unknown op '%.60s'; name the actor apart, as in {actor: tensor, op: put}",
+                       op);
     char known[400] = "";
     for (size_t i = 0; i < found->row_count; i++)
         mc_text_list(known, sizeof known, mc_actor_op(found, i)->name);

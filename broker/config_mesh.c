@@ -163,6 +163,9 @@ static mc_status read_mesh(mc_loader *in, const mc_yaml *node, mc_mesh_config *m
     const mc_yaml *got[KEYS], automatic = {.value = mc_str("auto")};
     MC_TRY(mc_config_check_name(in, node, "mesh"));
     mesh->name = node->key;
+    if (node->value.kind == MC_STR)
+        return mc_config_fault(
+            in, "a mesh must be a map under its name, as in meshes: {main: {shape: gpu=4}}");
     MC_TRY(mc_config_pick(in, node->value.kind == MC_NIL ? NULL : node, "a mesh", keys, KEYS, got));
     if (mc_config_at(in, got[SHAPE]).kind != MC_STR)
         return mc_config_fault(in, "mesh '%s' needs a shape such as gpu=4 or host=2,gpu=4",

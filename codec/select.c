@@ -40,7 +40,7 @@ static mc_status read_label(const char **at, char *label, mc_error *err) {
     skip_spaces(at);
     size_t length = strspn(*at, allowed);
     if (length == 0 || isdigit((unsigned char)**at))
-        return expected(*at, "a label", err);
+        return expected(*at, **at >= '0' && **at <= '9' ? "a label, as in gpu=1," : "a label", err);
     if (length >= MC_LABEL_BYTES)
         return mc_fail(err, MC_BAD_SELECTION, "the label '%.24s...' is longer than %d characters",
                        *at, MC_LABEL_BYTES - 1);

@@ -25,7 +25,7 @@ mc_load bench_request_client(const char *endpoint, mc_value request, mc_bytes pa
 /* A PUSH and a PULL, for bare frames. */
 mc_load bench_stream_client(const char *in, const char *out, bench_echo echo);
 
-/* libmeshcast's. With `pooled`, its buffer comes from mc_client_alloc. */
+/* libmeshcast's. With `pooled`, its buffer comes from mc_array_alloc. */
 mc_load bench_bundled_client(const char *endpoint, bench_echo echo, bool pooled);
 
 mc_load bench_nats_client(const char *url, bench_echo echo, bool asap);

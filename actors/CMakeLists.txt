@@ -2,7 +2,7 @@ add_library(mc_any STATIC any.c)
 target_link_libraries(mc_any PUBLIC mc_codec)
 
 add_library(mc_actors STATIC
-  call.c desk.c device.c finisher.c heading.c op.c plugin.c plugin_call.c
+  call.c desk.c device.c finisher.c heading.c item.c op.c plugin.c plugin_call.c
   run.c store.c uplink.c worker.c worker_actor.c
   tensor/arithmetic.c tensor/casts.c tensor/collectives.c tensor/convert.c tensor/delayed.c
   tensor/dry.c tensor/explain.c tensor/many.c

@@ -8,10 +8,7 @@
 
 #include <utlist.h>
 
-static void free_item(mc_item *item) {
-    mc_arena *arena = item ? item->arena : NULL;
-    mc_arena_destroy(&arena);
-}
+enum { LONG_RUN_BYTES = 512 };
 
 static void free_letter(mc_letter *letter) {
     mc_bytes_unref(&letter->batch.frame);
@@ -22,13 +19,13 @@ static void free_letter(mc_letter *letter) {
 static void drop_all(mc_desk *desk) {
     for (mc_item *next; desk->queue; desk->queue = next) {
         next = desk->queue->next;
-        free_item(desk->queue);
+        mc_item_free(desk->queue);
     }
     for (mc_letter *next; desk->letters; desk->letters = next) {
         next = desk->letters->next;
         free_letter(desk->letters);
     }
-    free_item(desk->answer);
+    mc_item_free(desk->answer);
     desk->answer = NULL;
 }
 
@@ -129,7 +126,7 @@ static mc_status link_exchange(void *context, mc_arena *arena, mc_value keys, mc
         status = item->fault ? (*err = *item->fault).code : MC_OK;
     if (item && !status)
         *answer = mc_value_copy(arena, item->record);
-    free_item(item);
+    mc_item_free(item);
     return status ? status : mc_arena_check(arena, err);
 }
 
@@ -153,20 +150,26 @@ static void abort_current(mc_desk *desk, mc_status code, const char *why) {
     pthread_cond_signal(&desk->changed);
 }
 
-void mc_desk_close(mc_desk *desk, const mc_error *why) {
-    pthread_mutex_lock(&desk->lock);
+static void close_locked(mc_desk *desk, const mc_error *why) {
     if (why && !desk->closed)
         desk->outcome = *why;
     desk->closed = true;
     abort_current(desk, MC_WORKER_LOST, "the worker is stopping");
-    pthread_mutex_unlock(&desk->lock);
     eventfd_write(desk->wake_fd, 1);
+}
+
+void mc_desk_close(mc_desk *desk, const mc_error *why) {
+    pthread_mutex_lock(&desk->lock);
+    close_locked(desk, why);
+    pthread_mutex_unlock(&desk->lock);
 }
 
 void mc_desk_add(mc_desk *desk, mc_item *item) {
     pthread_mutex_lock(&desk->lock);
     item->incarnation = desk->incarnation;
+    desk->has_new_run |= desk->queue || item->unread.size >= LONG_RUN_BYTES;
     DL_APPEND(desk->queue, item);
+
     pthread_mutex_unlock(&desk->lock);
 }
 
@@ -186,7 +189,30 @@ void mc_desk_answer(mc_desk *desk, mc_item *exchanged) {
         desk->answer = exchanged;
     pthread_mutex_unlock(&desk->lock);
     if (!awaited)
-        free_item(exchanged);
+        mc_item_free(exchanged);
+}
+
+/* With the lock held. Makes the run's first call an item of its own, just before it. Without the
+ * memory for that the worker stops, so that the callers hear of it. */
+static mc_item *unpack(mc_desk *desk, mc_item *run) {
+    mc_item *call = mc_item_take(run);
+    if (!call) {
+        close_locked(desk, &(mc_error){MC_OUT_OF_MEMORY, "out of host memory"});
+        return NULL;
+    }
+    DL_PREPEND_ELEM(desk->queue, run, call);
+    if (run->unread.size == 0) {
+        DL_DELETE(desk->queue, run);
+        mc_item_free(run);
+    }
+    return call;
+}
+
+static mc_item *find_queued(mc_desk *desk, mc_value id) {
+    for (mc_item *item = desk->queue; item; item = item->next)
+        if ((item->is_run && !(item = unpack(desk, item))) || mc_value_equal(item->id, id))
+            return item;
+    return NULL;
 }
 
 void mc_desk_abort(mc_desk *desk, mc_value id, const mc_error *why) {
@@ -195,8 +221,7 @@ void mc_desk_abort(mc_desk *desk, mc_value id, const mc_error *why) {
     if (is_current(desk, id))
         abort_current(desk, why->code, why->text);
     else
-        for (item = desk->queue; item && !mc_value_equal(item->id, id);)
-            item = item->next;
+        item = find_queued(desk, id);
     if (item)
         DL_DELETE(desk->queue, item);
     pthread_mutex_unlock(&desk->lock);
@@ -216,7 +241,8 @@ int64_t mc_desk_restart(mc_desk *desk) {
 mc_letter *mc_desk_take_letters(mc_desk *desk, bool *closed, bool *more_soon) {
     pthread_mutex_lock(&desk->lock);
     mc_letter *letters = desk->letters;
-    *more_soon = desk->awaited = letters && desk->queue;
+    *more_soon = desk->awaited = (letters || desk->has_new_run) && desk->queue;
+    desk->has_new_run = false;
     desk->letters = NULL;
     *closed = desk->closed;
     pthread_mutex_unlock(&desk->lock);
@@ -232,6 +258,8 @@ mc_item *mc_desk_next(mc_desk *desk, double wait_ms, bool *closed) {
         }
     while (!desk->queue && !desk->closed && wait_ms < 0)
         pthread_cond_wait(&desk->changed, &desk->lock);
+    if (!desk->closed && desk->queue && desk->queue->is_run)
+        unpack(desk, desk->queue);
     *closed = desk->closed;
     mc_item *item = *closed ? NULL : desk->queue;
     if (item) {
@@ -270,7 +298,7 @@ void mc_desk_reply(mc_desk *desk, mc_item *item, mc_value result, const mc_error
         mc_desk_discard(desk, item);
         return;
     }
-    free_item(item);
+    mc_item_free(item);
 }
 
 void mc_desk_discard(mc_desk *desk, mc_item *item) {
@@ -278,5 +306,5 @@ void mc_desk_discard(mc_desk *desk, mc_item *item) {
     if (desk->current == item)
         desk->current = NULL;
     pthread_mutex_unlock(&desk->lock);
-    free_item(item);
+    mc_item_free(item);
 }

@@ -3,23 +3,11 @@
 #define MC_ACTORS_DESK_H
 
 #include "actors/call.h"
-#include "actors/heading.h"
+#include "actors/item.h"
 #include "codec/wire.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
-
-/* A record from the broker. It lives in its own arena. */
-typedef struct mc_item {
-    struct mc_item *prev, *next;
-    mc_arena *arena;
-    mc_value record, id;
-    const mc_heading *heading; /* of a call, with its arguments and meta */
-    mc_value args, meta;
-    const mc_error *fault; /* what was wrong inside the record, or NULL */
-    int64_t incarnation;
-    int64_t started_us; /* of a call that is timed; else 0 */
-} mc_item;
 
 typedef struct mc_letter {
     struct mc_letter *prev, *next;
@@ -38,6 +26,7 @@ typedef struct {
     mc_item *answer;  /* to its exchange */
     mc_letter *letters;
     bool awaited; /* the socket thread will look again soon, so small results need not wake it */
+    bool has_new_run; /* of calls, since the socket thread last looked */
     int64_t incarnation;
     bool closed;
     mc_error outcome;

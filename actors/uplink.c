@@ -136,58 +136,12 @@ static void hear(mc_uplink *self, mc_item *item) {
     }
 }
 
-/* The short form of a call, [id, args] or [id, args, meta], has the heading of the one before. */
-static mc_status read_call(mc_uplink *self, mc_item *item, mc_error *err) {
-    mc_value record = item->record;
-    if (record.kind == MC_LIST && record.size >= 2 && self->heading) {
-        item->id = record.items[0];
-        item->args = record.items[1];
-        item->meta = record.size > 2 ? record.items[2] : mc_nil();
-    } else if (mc_value_is(mc_map_get(record, "type"), "call")) {
-        mc_heading_destroy(&self->heading);
-        MC_TRY(mc_heading_new(record, self->options->rank, &self->heading, err));
-        item->args = mc_map_get(record, "args");
-        item->meta = mc_map_get(record, "meta");
-    } else {
-        return MC_OK;
-    }
-    item->heading = self->heading;
-    return mc_arena_adopt(item->arena, mc_bytes_ref((mc_bytes){&self->heading->buffer}), err);
-}
-
-/* A fault inside a call is that call's error. Any other would lose a record unanswered. */
-static mc_status read_item(mc_uplink *self, mc_arena *arena, mc_msg *msg, size_t *offset,
-                           mc_item **out, mc_error *err) {
-    mc_item *item = *out = mc_arena_alloc(arena, 1, sizeof *item);
-    if (!item)
-        return mc_fail_memory(err);
-    mc_status status =
-        mc_decode_next(arena, mc_msg_frames(msg), msg->count, offset, &item->record, err);
-    item->arena = arena;
-    item->id = mc_map_get(item->record, "id");
-    MC_TRY(read_call(self, item, err));
-    if (status == MC_OK)
-        return MC_OK;
-    mc_error *fault = item->id.kind ? mc_arena_alloc(arena, 1, sizeof *fault) : NULL;
-    if (!fault)
-        return status;
-    *fault = *err;
-    item->fault = fault;
-    return MC_OK;
-}
-
 static mc_status read_message(mc_uplink *self, mc_msg *msg, mc_error *err) {
     if (msg->count == 0)
         return mc_fail_memory(err);
     for (size_t offset = 0; offset < mc_msg_frames(msg)->size;) {
-        mc_arena *arena = mc_arena_new();
         mc_item *item;
-        mc_status status =
-            arena ? read_item(self, arena, msg, &offset, &item, err) : mc_fail_memory(err);
-        if (status) {
-            mc_arena_destroy(&arena);
-            return status;
-        }
+        MC_TRY(mc_item_read(msg, &offset, self->options->rank, &self->heading, &item, err));
         hear(self, item);
     }
     return MC_OK;
@@ -233,6 +187,7 @@ static void *serve(void *argument) {
         [DESK] = {NULL, self->desk->wake_fd, ZMQ_POLLIN},
         [TETHER] = {zsock_resolve(self->tether.monitor), 0, ZMQ_POLLIN},
         [STOP] = {NULL, self->options->stop_fd, ZMQ_POLLIN}};
+    struct pollfd fds[SOURCES];
     int64_t beat_at_ms = zclock_mono() + MC_HEARTBEAT_MS;
     mc_error err;
     mc_log_as(self->options->mesh, self->options->rank);
@@ -243,12 +198,13 @@ static void *serve(void *argument) {
             send_ping(self, 0);
             mc_shared_expire();
             beat_at_ms += MC_HEARTBEAT_MS - wait_ms;
-        } else if (zmq_poll(sources, self->options->stop_fd < 0 ? STOP : SOURCES,
-                            self->more_soon ? MC_GATHER_MS : wait_ms) > 0) {
+        } else if (mc_wire_poll(sources, fds, SOURCES, self->more_soon ? MC_GATHER_MS : wait_ms) >
+                   0) {
             if (sources[DESK].revents)
                 eventfd_read(self->desk->wake_fd, &(eventfd_t){0});
             if (sources[BROKER].revents)
                 receive(self);
+            sources[TETHER].events |= MC_POLL_UNTOUCHED;
             if (sources[TETHER].revents && mc_tether_check(&self->tether, &err))
                 mc_desk_close(self->desk, &err);
             if (sources[STOP].revents)

@@ -16,10 +16,9 @@ typedef struct {
     mc_finisher *finisher; /* NULL on a back end whose work is done when a call returns */
 } worker;
 
-static mc_status run_call(const mc_item *item, mc_call *call, mc_error *err) {
+static mc_status run_call(mc_item *item, mc_call *call, mc_error *err) {
     const mc_heading *heading = item->heading;
-    if (item->fault)
-        return (*err = *item->fault).code;
+    MC_TRY(mc_item_open(item, err));
     call->actor = heading->actor;
     call->op = heading->op;
     call->slice = &heading->slice;

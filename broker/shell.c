@@ -50,9 +50,10 @@ mc_status mc_shell_open(mc_shell *shell, const mc_config *config,
     shell->core = mc_core_new(config, zclock_mono());
     shell->outboxes = calloc((size_t)mc_config_workers(config) + 1, sizeof *shell->outboxes);
     shell->pipelines = calloc(config->pipeline_count + 1, sizeof(mc_pipeline *));
-    shell->sources =
-        calloc(OWN_SOURCES + config->pipeline_count * MC_PIPELINE_SOURCES, sizeof *shell->sources);
-    if (!shell->core || !shell->outboxes || !shell->pipelines || !shell->sources)
+    size_t sources = OWN_SOURCES + config->pipeline_count * MC_PIPELINE_SOURCES;
+    shell->sources = calloc(sources, sizeof *shell->sources);
+    shell->fds = calloc(sources, sizeof *shell->fds);
+    if (!shell->core || !shell->outboxes || !shell->pipelines || !shell->sources || !shell->fds)
         return mc_fail_memory(err);
     if (config->shared_memory)
         mc_channels_open(&shell->channels, (size_t)config->limits.queue_bytes / 4 + 1);
@@ -74,6 +75,7 @@ void mc_shell_close(mc_shell *shell) {
     free(shell->outboxes);
     free(shell->pipelines);
     free(shell->sources);
+    free(shell->fds);
 }
 
 static void flush(mc_shell *shell, mc_outbox *box) {
@@ -199,11 +201,12 @@ static void reap_workers(mc_shell *shell) {
 /* What the zactor's owner is waiting to hear. */
 typedef struct {
     zsock_t *pipe;
-    bool awaits_start, awaits_drain, terminated;
+    bool awaits_start, awaits_drain, terminated, used_pipe;
 } owner;
 
 static void obey(mc_shell *shell, owner *boss) {
     char *command = zstr_recv(boss->pipe);
+    boss->used_pipe = true;
     if (!command)
         return;
     mc_core_drain(shell->core);
@@ -230,10 +233,12 @@ static void report(const mc_shell *shell, owner *boss) {
     if (started != MC_UNAVAILABLE) {
         zstr_sendx(boss->pipe, started ? "FAILED" : "READY", started ? err.text : "", NULL);
         boss->awaits_start = false;
+        boss->used_pipe = true;
     }
     if (boss->awaits_drain && is_drained(shell)) {
         zstr_sendx(boss->pipe, "DRAINED", "", NULL);
         boss->awaits_drain = false;
+        boss->used_pipe = true;
     }
 }
 
@@ -271,7 +276,10 @@ static void serve_sources(mc_shell *shell, owner *boss, int64_t until_ms) {
     size_t count = OWN_SOURCES;
     for (size_t i = 0; i < shell->pipeline_count; i++)
         count += mc_pipeline_sources(shell->pipelines[i], sources + count);
-    if (zmq_poll(sources, (int)count, until_ms > shell->now_ms ? until_ms - shell->now_ms : 0) <= 0)
+    sources[PIPE].events = boss->used_pipe ? ZMQ_POLLIN : ZMQ_POLLIN | MC_POLL_UNTOUCHED;
+    boss->used_pipe = false;
+    if (mc_wire_poll(sources, shell->fds, count,
+                     until_ms > shell->now_ms ? until_ms - shell->now_ms : 0) == 0)
         return;
     read_clock(shell);
     if (sources[WORKERS].revents)
@@ -291,7 +299,7 @@ static void serve_sources(mc_shell *shell, owner *boss, int64_t until_ms) {
 
 void mc_shell_actor(zsock_t *pipe, void *argument) {
     mc_shell *shell = argument;
-    owner boss = {pipe, .awaits_start = true};
+    owner boss = {pipe, .awaits_start = true, .used_pipe = true};
     shell->sources[WORKERS] =
         (zmq_pollitem_t){zsock_resolve(shell->sockets.workers), 0, ZMQ_POLLIN};
     shell->sources[EXITS] = (zmq_pollitem_t){NULL, mc_launcher_fd(shell->launcher), ZMQ_POLLIN};
@@ -305,7 +313,6 @@ void mc_shell_actor(zsock_t *pipe, void *argument) {
         report(shell, &boss);
         read_clock(shell);
         measure_turn(shell);
-
         serve_sources(shell, &boss, next_ms);
     }
     mc_launcher_destroy(&shell->launcher);

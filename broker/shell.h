@@ -27,6 +27,7 @@ typedef struct {
     mc_pipeline **pipelines;
     size_t pipeline_count;
     zmq_pollitem_t *sources;
+    struct pollfd *fds;
     int64_t now_ms, now_us, trim_at_ms, sweep_at_ms;
     int64_t cpu_us, measured_at_us; /* the thread's own clock, and when it was read */
     bool eventful;                  /* an action has led to more that is due */

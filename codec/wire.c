@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
-#include <zmq.h>
 
 /* Up to this size a copy costs less than a reference that another thread must drop. */
 enum { SMALL_FRAME = 512 };
@@ -12,6 +11,35 @@ enum { SMALL_FRAME = 512 };
 enum { SHARED_FRAME = 8192 };
 
 enum { BATCH_BYTES = 8000, BATCHED_RECORD = 2000 };
+
+static short ask(const zmq_pollitem_t *item) {
+    int events = 0;
+    TEMP_FAILURE_RETRY(zmq_getsockopt(item->socket, ZMQ_EVENTS, &events, &(size_t){sizeof events}));
+    return (short)(events & item->events);
+}
+
+/* A socket's descriptor signals only a change, and any use of the socket may take the signal. */
+int mc_wire_poll(zmq_pollitem_t *items, struct pollfd *fds, size_t count, int64_t wait_ms) {
+    int ready = 0;
+    for (size_t i = 0; i < count; i++) {
+        zmq_pollitem_t *item = &items[i];
+        fds[i] = (struct pollfd){item->fd, POLLIN};
+        item->revents =
+            (short)(item->socket && !(item->events & MC_POLL_UNTOUCHED) ? ask(item) : 0);
+        ready += item->revents != 0;
+        if (item->socket)
+            zmq_getsockopt(item->socket, ZMQ_FD, &fds[i].fd, &(size_t){sizeof fds[i].fd});
+    }
+    if (poll(fds, count, ready ? 0 : wait_ms < INT32_MAX ? (int)wait_ms : INT32_MAX) <= 0)
+        return ready;
+    for (size_t i = 0; i < count; i++) {
+        if (!fds[i].revents || items[i].revents)
+            continue;
+        items[i].revents = (short)(items[i].socket ? ask(&items[i]) : ZMQ_POLLIN);
+        ready += items[i].revents != 0;
+    }
+    return ready;
+}
 
 typedef struct {
     mc_buffer buffer;

@@ -1,8 +1,19 @@
-/* Messages to and from ZeroMQ frames, on a socket that the caller owns. Nothing here blocks. */
+/* Messages to and from ZeroMQ frames, on a socket that the caller owns. */
 #ifndef MC_CODEC_WIRE_H
 #define MC_CODEC_WIRE_H
 
 #include "codec/message.h"
+
+#include <poll.h>
+#include <zmq.h>
+
+/* In an item's `events`: the socket had nothing when it was last polled or read, and has not been
+ * used since. */
+#define MC_POLL_UNTOUCHED 0x100
+
+/* zmq_poll with a third of its system calls, as it asks only the sockets that may have changed. It
+ * may give 0 early. `fds` is room for `count`. Nothing else here blocks. */
+int mc_wire_poll(zmq_pollitem_t *items, struct pollfd *fds, size_t count, int64_t wait_ms);
 
 /* Appends the frames of the next waiting message, without copying large ones. False if none waits.
  * If memory runs out the message is dropped, and `msg` is left empty. */

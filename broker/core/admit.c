@@ -6,20 +6,26 @@ static size_t request_size(int32_t count) {
     return sizeof(mc_request) + (size_t)count * sizeof(mc_task);
 }
 
-static mc_status new_request(mc_mesh *mesh, const mc_slice *slice, int64_t number, mc_request **out,
-                             mc_error *err) {
-    int32_t count = mc_slice_count(slice);
-    mc_request *request = *out = malloc(request_size(count));
-    if (!request)
+static mc_status new_request(mc_core *core, mc_mesh *mesh, const mc_slice *slice, int64_t number,
+                             mc_request **out, mc_error *err) {
+    mc_selection *selection = mc_selection_of(core, mesh, slice);
+    int32_t count = selection ? selection->count : 0;
+    mc_request *request = *out = selection ? malloc(request_size(count)) : NULL;
+    if (!request) {
+        mc_selection_unref(selection);
         return mc_fail_memory(err);
-    memset(request, 0, offsetof(mc_request, slice));
-    request->slice = *slice;
+    }
+    memset(request, 0, request_size(count));
+    request->selection = selection;
     request->number = number;
     request->count = count;
     request->deadline_ms = MC_NEVER;
-    for (int32_t i = 0; i < count; i++)
-        request->tasks[i] = (mc_task){request, &mesh->workers[mc_slice_rank(slice, i)],
-                                      .queue_us = -1, .compute_us = -1};
+    for (int32_t i = 0; i < count; i++) {
+        mc_task *task = &request->tasks[i];
+        task->request = request;
+        task->worker = &mesh->workers[mc_slice_rank(slice, i)];
+        task->queue_us = task->compute_us = -1;
+    }
     return MC_OK;
 }
 
@@ -46,7 +52,7 @@ static mc_status prepare(mc_core *core, mc_request *request, const mc_origin *or
 
 static mc_status enqueue(mc_core *core, const mc_origin *origin, const mc_target *target,
                          size_t bytes, int64_t deadline_ms, mc_request **out, mc_error *err) {
-    MC_TRY(new_request(target->mesh, &target->slice, ++core->last_number, out, err));
+    MC_TRY(new_request(core, target->mesh, &target->slice, ++core->last_number, out, err));
     (*out)->held_bytes = bytes;
     (*out)->deadline_ms = deadline_ms;
     MC_TRY(start(core, *out, prepare(core, *out, origin, target->chosen, err), err));
@@ -140,7 +146,8 @@ mc_status mc_admit_init(mc_core *core, mc_worker *worker, mc_value step, mc_erro
 mc_status mc_admit_kept(mc_core *core, mc_worker *worker, int64_t number, mc_msg *call,
                         mc_error *err) {
     mc_request *request;
-    MC_TRY(new_request(worker->mesh, &(mc_slice){.offset = worker->rank}, number, &request, err));
+    MC_TRY(new_request(core, worker->mesh, &(mc_slice){.offset = worker->rank}, number, &request,
+                       err));
     request->tasks->call_bytes = mc_msg_bytes(call);
     worker->route.serial = 0;
     return start(core, request, mc_msg_share(call, &request->tasks->call, err), err);

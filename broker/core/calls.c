@@ -30,7 +30,7 @@ static mc_status plan_cut(const mc_request *request, mc_arena *arena, mc_value a
 static mc_status apply_cut(mc_request *request, mc_arena *arena, const cut *plan, int32_t rank,
                            mc_error *err) {
     int32_t index, count;
-    MC_TRY(mc_split_place(&plan->how, &request->slice, rank, &index, &count, err));
+    MC_TRY(mc_split_place(&plan->how, &request->selection->slice, rank, &index, &count, err));
     if (plan->pieces[index].kind == MC_NIL) {
         mc_piece piece;
         mc_tensor part;
@@ -118,12 +118,12 @@ static bool is_repeat(const mc_request *request, const mc_spec *spec, bool chose
             return false;
     return last->serial && !spec->keep && !spec->timings && last->mode == spec->mode &&
            last->chosen == chosen && strcmp(last->op, spec->op) == 0 &&
-           strcmp(last->actor, spec->actor) == 0 && mc_same_slice(&last->slice, &request->slice);
+           strcmp(last->actor, spec->actor) == 0 && last->selection == request->selection->serial;
 }
 
 static void remember_route(mc_request *request, const mc_origin *origin, bool chosen) {
     mc_route route = {request->number, .mode = origin->spec.mode, .chosen = chosen,
-                      .slice = request->slice};
+                      .selection = request->selection->serial};
     if (!origin->client || origin->spec.timings ||
         !memccpy(route.actor, origin->spec.actor, 0, sizeof route.actor) ||
         !memccpy(route.op, origin->spec.op, 0, sizeof route.op))
@@ -153,7 +153,7 @@ mc_status mc_calls_encode(mc_core *core, mc_request *request, const mc_origin *o
     }
     remember_route(request, origin, chosen);
     const mc_slice *slice =
-        origin->client ? &request->slice : &request->tasks->worker->mesh->config->shape;
+        origin->client ? &request->selection->slice : &request->tasks->worker->mesh->config->shape;
     mc_pair pairs[10] = {
         mc_entry("type", mc_str("call")),
         mc_entry("id", mc_int(request->number)),

@@ -56,7 +56,7 @@ void mc_core_destroy(mc_core **core_at) {
     for (size_t i = 0; core->meshes && i < core->config->mesh_count; i++)
         mc_arena_destroy(&core->meshes[i].actors_arena);
     for (int32_t i = 0; i < core->worker_count; i++)
-        mc_bytes_unref(&core->workers[i].selection);
+        mc_selection_unref(core->workers[i].selection);
     mc_clients_destroy(core);
     mc_forms_clear(core);
     mc_arena_destroy(&core->request_arena);
@@ -74,11 +74,11 @@ void mc_core_destroy(mc_core **core_at) {
 
 int64_t mc_core_tick(mc_core *core, int64_t now_ms) {
     core->now_ms = now_ms;
-    while (core->pending && core->heap->at_ms <= now_ms) {
+    for (mc_request *first; (first = mc_deadlines_first(core)) && first->deadline_ms <= now_ms;) {
         char message[80];
         snprintf(message, sizeof message, "no result within the deadline of %lld ms",
-                 (long long)core->heap->request->origin.spec.timeout_ms);
-        mc_request_stop(core, core->heap->request, MC_TIMEOUT, message);
+                 (long long)first->origin.spec.timeout_ms);
+        mc_request_stop(core, first, MC_TIMEOUT, message);
     }
     while (core->supervise_at_ms <= now_ms) { /* supervising can itself make more of it due */
         core->supervise_at_ms = MC_NEVER;
@@ -89,7 +89,7 @@ int64_t mc_core_tick(mc_core *core, int64_t now_ms) {
         mc_core_copy(core, MC_COPY_SLICE);
     if (core->released < core->copier.added)
         return now_ms;
-    int64_t deadline_ms = core->pending ? core->heap->at_ms : MC_NEVER;
+    int64_t deadline_ms = core->pending ? mc_deadlines_first(core)->deadline_ms : MC_NEVER;
     return deadline_ms < core->supervise_at_ms ? deadline_ms : core->supervise_at_ms;
 }
 
@@ -124,7 +124,7 @@ void mc_core_drain(mc_core *core) {
 void mc_core_cancel_all(mc_core *core, int64_t now_ms) {
     core->now_ms = now_ms;
     while (core->pending)
-        mc_request_stop(core, core->heap->request, MC_CANCELLED, "the broker is stopping");
+        mc_request_stop(core, mc_deadlines_first(core), MC_CANCELLED, "the broker is stopping");
     mc_core_copy(core, SIZE_MAX);
 }
 

@@ -58,7 +58,8 @@ void mc_exchange_leave(mc_core *core, mc_task *gone) {
 }
 
 static mc_task *member(const mc_task *task, const mc_slice *group, int32_t index) {
-    int32_t cast_rank = mc_slice_cast_rank(&task->request->slice, mc_slice_rank(group, index));
+    int32_t cast_rank =
+        mc_slice_cast_rank(&task->request->selection->slice, mc_slice_rank(group, index));
     return cast_rank < 0 ? NULL : &task->request->tasks[cast_rank];
 }
 

@@ -83,7 +83,7 @@ mc_status mc_kept_prepare(mc_core *core, mc_request *request, mc_error *err) {
         return mc_fail_memory(err);
     kept->number = request->number;
     kept->mesh = request->tasks->worker->mesh;
-    kept->slice = request->slice;
+    kept->slice = request->selection->slice;
     kept->bytes = request->held_bytes;
     kept->count = request->count;
     kept->promised_by = core;

@@ -109,7 +109,7 @@ void mc_reply_result(mc_core *core, const mc_origin *origin, mc_value result) {
 }
 
 static void add_selection(mc_arena *arena, mc_value *reply, const mc_request *request) {
-    const mc_slice *slice = &request->slice;
+    const mc_slice *slice = &request->selection->slice;
     mc_value labels = mc_list(arena, (size_t)slice->ndim);
     mc_value sizes = mc_list(arena, (size_t)slice->ndim);
     mc_value ranks = mc_list(arena, (size_t)request->count);
@@ -209,10 +209,9 @@ static mc_value timings(const mc_core *core, mc_arena *arena, const mc_request *
     return map;
 }
 
-/* From "ok" to the head of the list of results. The slice's first worker keeps the bytes. */
+/* From "ok" to the head of the list of results.  */
 static mc_status pack_selection(mc_arena *arena, const mc_request *request, mc_error *err) {
-    mc_worker *keeper = request->tasks->worker;
-    if (keeper->selection.size && mc_same_slice(&keeper->selected, &request->slice))
+    if (request->selection->packed.size)
         return MC_OK;
     mc_pair pairs[5] = {mc_entry("ok", mc_bool(true))};
     mc_value keys = mc_map_over(pairs, 1), nils = mc_list(arena, (size_t)request->count);
@@ -222,10 +221,9 @@ static mc_status pack_selection(mc_arena *arena, const mc_request *request, mc_e
     mc_map_add(&keys, "results", nils);
     MC_TRY(mc_arena_check(arena, err));
     MC_TRY(mc_encode(keys, MC_FRAMES_NEVER, &msg, err));
-    mc_bytes_unref(&keeper->selection);
-    keeper->selection =
+    request->selection->packed =
         mc_bytes_part(*msg.few, 1, msg.few->size - 1 - nils.size); /* a nil is a byte */
-    keeper->selected = request->slice;
+
     return MC_OK;
 }
 
@@ -237,7 +235,7 @@ static mc_status send_results(mc_core *core, const mc_request *request, mc_error
     MC_TRY(pack_selection(core->reply_arena, request, err));
     if (most > MC_COUNT(few) && !(values = mc_arena_alloc(core->reply_arena, most, sizeof *values)))
         return mc_fail_memory(err);
-    const mc_bytes *selection = &request->tasks->worker->selection;
+    const mc_bytes *selection = &request->selection->packed;
     values[count++] =
         mc_packed(spec->meta.kind ? "\x87\xA2id" : "\x86\xA2id", 4); /* a map of 7 or 6 */
     values[count++] = spec->id;

@@ -47,6 +47,14 @@ typedef struct {
     bool watch;
 } mc_exchange;
 
+/* A slice that requests share. Its first worker remembers the last one. */
+typedef struct {
+    int32_t refs, count;
+    int64_t serial;
+    mc_bytes packed; /* the part of a good reply that depends only on it; made on first use */
+    mc_slice slice;
+} mc_selection;
+
 /* One request on one worker. */
 typedef struct mc_task {
     struct mc_request *request;
@@ -69,13 +77,14 @@ typedef struct mc_request {
     mc_origin origin;
     struct mc_request *prev, *next; /* among its client's */
     struct mc_request *prev_parked, *next_parked;
+    struct mc_request *sooner, *later; /* see deadlines.c */
     int64_t number, deadline_ms, admitted_us;
     struct mc_kept *kept; /* with `keep`: what to remember if it succeeds */
     size_t heap_index;
     size_t held_bytes, result_bytes;
     int32_t count, unfinished, refs, waiting;
     mc_task *first_fault;
-    mc_slice slice;
+    mc_selection *selection;
     mc_task tasks[]; /* by cast rank */
 } mc_request;
 
@@ -89,7 +98,7 @@ typedef struct {
     char actor[32], op[32];
     mc_mode mode;
     bool chosen;
-    mc_slice slice;
+    int64_t selection; /* its serial */
 } mc_route;
 
 typedef struct mc_worker {
@@ -113,9 +122,7 @@ typedef struct mc_worker {
     mc_route route;                     /* of the last call in its queue */
     int64_t after;                      /* the copy that the last record for it waits for */
 
-    /* The part of a good reply that depends only on the slice, for the last one that began here. */
-    mc_bytes selection;
-    mc_slice selected;
+    mc_selection *selection;
 
     const char *doom; /* why the next tick will give it up, or NULL */
 
@@ -178,9 +185,10 @@ struct mc_core {
     size_t sweep_at_count;
     mc_meter *unread;
 
-    mc_deadline *heap; /* the pending requests, by deadline */
-    size_t pending, heap_capacity, held_bytes;
-    int64_t last_number, last_choice;
+    mc_request *in_order; /* with the heap, the pending requests by deadline */
+    mc_deadline *heap;
+    size_t pending, heap_count, heap_capacity, held_bytes;
+    int64_t last_number, last_choice, last_selection;
     mc_request *parked;   /* requests that wait to be admitted anew */
     struct mc_kept *kept; /* by number */
     size_t kept_bytes;
@@ -200,14 +208,6 @@ struct mc_core {
 
 static inline int64_t mc_core_now_us(const mc_core *core) {
     return core->fine_us > core->now_ms * 1000 ? core->fine_us : core->now_ms * 1000;
-}
-
-static inline bool mc_same_slice(const mc_slice *a, const mc_slice *b) {
-    bool same = a->ndim == b->ndim && a->offset == b->offset;
-    for (int32_t i = 0; same && i < a->ndim; i++)
-        same = a->sizes[i] == b->sizes[i] && a->strides[i] == b->strides[i] &&
-               strcmp(a->labels[i], b->labels[i]) == 0;
-    return same;
 }
 
 /* Starts a job that may copy. What it builds waits for mc_copies_needed. */
@@ -251,6 +251,10 @@ mc_status mc_find_mesh(mc_core *core, const char *name, mc_mesh **out, mc_error 
 mc_status mc_find_op(mc_value actors, const char *actor, const char *op, mc_value *out,
                      mc_error *err);
 
+/* With a reference; NULL when there is no memory. */
+mc_selection *mc_selection_of(mc_core *core, mc_mesh *mesh, const mc_slice *slice);
+void mc_selection_unref(mc_selection *selection);
+
 /* admit.c */
 mc_status mc_admit(mc_core *core, const mc_origin *origin, const mc_target *target, mc_error *err);
 mc_status mc_admit_again(mc_core *core, const mc_request *lost, mc_error *err);
@@ -278,6 +282,7 @@ const char *mc_kept_name(const mc_core *core, int64_t number);
 /* deadlines.c */
 bool mc_deadlines_add(mc_core *core, mc_request *request);
 void mc_deadlines_remove(mc_core *core, mc_request *request);
+mc_request *mc_deadlines_first(const mc_core *core); /* NULL if none is pending */
 
 /* tasks.c */
 void mc_request_start(mc_core *core, mc_request *request);

@@ -127,3 +127,32 @@ mc_status mc_find_target(mc_core *core, const mc_spec *spec, mc_target *out, mc_
         return mc_fail(err, MC_BAD_REQUEST, "retries needs a selection with '?'");
     return check_up(out, err);
 }
+
+static bool same_slice(const mc_slice *a, const mc_slice *b) {
+    bool same = a->ndim == b->ndim && a->offset == b->offset;
+    for (int32_t i = 0; same && i < a->ndim; i++)
+        same = a->sizes[i] == b->sizes[i] && a->strides[i] == b->strides[i] &&
+               strcmp(a->labels[i], b->labels[i]) == 0;
+    return same;
+}
+
+mc_selection *mc_selection_of(mc_core *core, mc_mesh *mesh, const mc_slice *slice) {
+    mc_selection **last = &mesh->workers[slice->offset].selection;
+    if (!*last || !same_slice(&(*last)->slice, slice)) {
+        mc_selection *made = malloc(sizeof *made);
+        if (!made)
+            return NULL;
+        *made = (mc_selection){1, mc_slice_count(slice), ++core->last_selection, .slice = *slice};
+        mc_selection_unref(*last);
+        *last = made;
+    }
+    (*last)->refs++;
+    return *last;
+}
+
+void mc_selection_unref(mc_selection *selection) {
+    if (!selection || --selection->refs)
+        return;
+    mc_bytes_unref(&selection->packed);
+    free(selection);
+}

@@ -15,6 +15,7 @@ void mc_request_free(mc_request *request) {
             mc_arena_destroy(&task->arena);
     }
     mc_kept_destroy(&request->kept);
+    mc_selection_unref(request->selection);
     mc_arena_destroy(&request->origin.arena);
     free(request);
 }
@@ -50,7 +51,7 @@ static void send_within_credit(mc_core *core, mc_worker *worker) {
 
 void mc_request_start(mc_core *core, mc_request *request) {
     request->unfinished = request->count;
-    request->refs = request->count + 1; /* each worker's queue, and the heap */
+    request->refs = request->count + 1; /* each worker's queue, and the deadline */
     core->held_bytes += request->held_bytes;
     request->admitted_us = mc_core_now_us(core);
     if (request->origin.client) {
@@ -98,7 +99,7 @@ static void leave_client(mc_request *request) {
     request->origin.client->pending_bytes -= request->held_bytes;
 }
 
-/* The caller drops the heap's reference. */
+/* The caller drops the deadline's reference. */
 static void end_request(mc_core *core, mc_request *request) {
     mc_deadlines_remove(core, request);
     if (!request->origin.client) {
@@ -306,7 +307,7 @@ static void fail_unkept(mc_request *request, const mc_worker *worker, mc_fault f
 }
 
 void mc_tasks_fail_all(mc_core *core, mc_worker *worker, mc_fault fault) {
-    for (size_t i = 0; core->promised_names && i < core->pending; i++)
+    for (size_t i = 0; core->promised_names && i < core->heap_count; i++)
         if (core->heap[i].request->kept)
             fail_unkept(core->heap[i].request, worker, fault);
     mc_arena *no_result = NULL;

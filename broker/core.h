@@ -26,7 +26,8 @@ typedef struct {
     bool may_batch; /* the worker reads several records from one frame */
     mc_bytes address;
     mc_msg msg;
-    int64_t id; /* to a pipeline: its request's */
+    int64_t
+        id; /* to a pipeline: its request's; to a worker: its call's, or 0 for any other record */
 } mc_action;
 
 /* The `broker` actor's answers to a client whose routing id starts so stay out of the counters. */
@@ -88,6 +89,9 @@ void mc_core_drain(mc_core *core);
 
 /* Ends every pending request with `cancelled`. */
 void mc_core_cancel_all(mc_core *core, int64_t now_ms);
+
+/* How many calls the worker has been sent, and has not answered. */
+int64_t mc_core_running(const mc_core *core, int32_t worker);
 
 /* How many admitted requests have not ended, and one more while any message is held back. */
 size_t mc_core_pending(const mc_core *core);

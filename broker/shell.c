@@ -9,6 +9,10 @@ enum { TURN_MESSAGES = 256, TURN_BYTES = 64 << 10 };
 /* After this long without work, freed memory goes back to the system. */
 enum { IDLE_MS = 2000 };
 
+/* Waking a worker costs as much as a hundred small calls. So while it has this many in hand, more
+ * gather in its outbox, though not for long. */
+enum { CALLS_IN_HAND = 16, GATHER_MS = 100 };
+
 enum { SHORT_TURN_US = 250 };
 
 /* What is polled, before the pipelines' sockets. */
@@ -65,6 +69,10 @@ mc_status mc_shell_open(mc_shell *shell, const mc_config *config,
 }
 
 void mc_shell_close(mc_shell *shell) {
+    for (mc_outbox *box = shell->filled; box; box = box->next) {
+        mc_bytes_unref(&box->batch.frame);
+        mc_bytes_unref(&box->address);
+    }
     mc_launcher_destroy(&shell->launcher);
     mc_core_destroy(&shell->core);
     for (size_t i = 0; i < shell->pipeline_count; i++)
@@ -78,19 +86,28 @@ void mc_shell_close(mc_shell *shell) {
     free(shell->fds);
 }
 
-static void flush(mc_shell *shell, mc_outbox *box) {
-    if (!mc_batch_send(&box->batch, zsock_resolve(shell->sockets.workers), box->address.data,
-                       box->address.size))
+static bool flush(mc_shell *shell, mc_outbox *box) {
+    bool sent = mc_batch_send(&box->batch, zsock_resolve(shell->sockets.workers), box->address.data,
+                              box->address.size);
+    if (!sent)
         mc_core_worker_unreachable(shell->core, box->address, shell->now_ms);
     mc_bytes_unref(&box->address);
+    box->calls = 0;
+    return sent;
 }
 
 static bool add_to_batch(mc_shell *shell, mc_outbox *box, mc_action *action) {
     if (!action->may_batch || (box->batch.used && box->address.data != action->address.data) ||
         !mc_batch_add(&box->batch, &action->msg))
         return false;
-    if (!box->address.data)
+    if (!box->address.data) {
         box->address = mc_bytes_ref(action->address);
+        box->send_by_ms = shell->now_ms + GATHER_MS;
+    }
+    if (action->id)
+        box->calls++;
+    else
+        box->send_by_ms = 0;
     if (!box->listed) {
         box->listed = true;
         box->next = shell->filled;
@@ -105,6 +122,8 @@ static void send_to_worker(mc_shell *shell, mc_action *action) {
         if (add_to_batch(shell, box, action))
             return;
         flush(shell, box);
+        if (add_to_batch(shell, box, action))
+            return;
     }
     mc_channels_lend(&shell->channels, MC_WORKER_SIDE, action->address, &action->msg);
     if (!mc_wire_send(zsock_resolve(shell->sockets.workers), action->address.data,
@@ -164,15 +183,31 @@ static void perform_all(mc_shell *shell) {
         perform(shell, &action);
 }
 
-/* A failed send is an event, and may bring more actions. */
-static void end_turn(mc_shell *shell) {
+static bool may_wait(const mc_shell *shell, const mc_outbox *box) {
+    return box->calls && shell->now_ms < box->send_by_ms &&
+           mc_core_running(shell->core, (int32_t)(box - shell->outboxes)) - box->calls >=
+               CALLS_IN_HAND;
+}
+
+/* A failed send is an event, and may bring more actions. Gives the time by which to call again. */
+static int64_t end_turn(mc_shell *shell) {
+    int64_t next_ms = MC_NEVER;
     perform_all(shell);
-    for (mc_outbox *box; (box = shell->filled); perform_all(shell)) {
-        shell->filled = box->next;
+    for (mc_outbox **at = &shell->filled, *box; (box = *at);) {
+        if (may_wait(shell, box)) {
+            next_ms = box->send_by_ms < next_ms ? box->send_by_ms : next_ms;
+            at = &box->next;
+            continue;
+        }
+        *at = box->next;
         box->listed = false;
-        flush(shell, box);
+        if (!flush(shell, box)) {
+            perform_all(shell);
+            at = &shell->filled;
+        }
     }
     flush_replies(shell);
+    return next_ms;
 }
 
 static void drain_socket(mc_shell *shell, mc_side side) {
@@ -257,7 +292,8 @@ static int64_t advance(mc_shell *shell) {
         int64_t tick_ms = mc_core_tick(shell->core, shell->now_ms);
         next_ms = tick_ms < next_ms ? tick_ms : next_ms;
         shell->eventful = false;
-        end_turn(shell);
+        int64_t send_ms = end_turn(shell);
+        next_ms = send_ms < next_ms ? send_ms : next_ms;
     } while (shell->eventful);
     if (shell->trim_at_ms && shell->trim_at_ms <= shell->now_ms) { /* a heartbeat's tick comes by */
         shell->trim_at_ms = 0;

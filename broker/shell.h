@@ -9,10 +9,11 @@
 #include "broker/sockets.h"
 #include "codec/wire.h"
 
-/* Records on their way to one worker, sent at the end of the turn. */
+/* Records on their way to one worker, sent at the end of the turn unless it has work in hand. */
 typedef struct mc_outbox {
     mc_batch batch;
     mc_bytes address;
+    int64_t calls, send_by_ms;
     bool listed;
     struct mc_outbox *next;
 } mc_outbox;

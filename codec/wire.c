@@ -10,7 +10,7 @@ enum { SMALL_FRAME = 512 };
 /* libzmq reads frames of up to this size into a shared block, which one kept frame would pin. */
 enum { SHARED_FRAME = 8192 };
 
-enum { BATCH_BYTES = 8000, BATCHED_RECORD = 2000 };
+enum { BATCH_BYTES = 32000, BATCHED_RECORD = 2000 };
 
 static short ask(const zmq_pollitem_t *item) {
     int events = 0;

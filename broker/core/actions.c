@@ -89,9 +89,10 @@ void mc_core_drop_held(mc_core *core, const mc_worker *worker) {
     }
 }
 
-bool mc_core_tell(mc_core *core, const mc_worker *worker, mc_msg *msg) {
+bool mc_core_tell(mc_core *core, const mc_worker *worker, mc_msg *msg, int64_t call) {
     int32_t index = worker->mesh ? (int32_t)(worker - core->workers) : -1;
-    mc_action action = {MC_TO_WORKER, index, worker->batches, mc_bytes_ref(worker->address), *msg};
+    mc_action action = {MC_TO_WORKER, index, worker->batches, mc_bytes_ref(worker->address),
+                        *msg,         call};
     msg->count = 0;
     msg->many = NULL;
     return mc_core_emit_after(core, &action, worker->after);
@@ -101,7 +102,7 @@ bool mc_core_tell_value(mc_core *core, const mc_worker *worker, mc_value record)
     mc_msg msg = {0};
     mc_error err;
     if (mc_encode(record, MC_FRAMES_LARGE, &msg, &err) == MC_OK)
-        return mc_core_tell(core, worker, &msg);
+        return mc_core_tell(core, worker, &msg, 0);
     mc_msg_clear(&msg);
     return false;
 }

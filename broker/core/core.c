@@ -128,6 +128,10 @@ void mc_core_cancel_all(mc_core *core, int64_t now_ms) {
     mc_core_copy(core, SIZE_MAX);
 }
 
+int64_t mc_core_running(const mc_core *core, int32_t worker) {
+    return core->workers[worker].running;
+}
+
 size_t mc_core_pending(const mc_core *core) {
     return core->pending + (core->held != NULL);
 }

@@ -227,7 +227,7 @@ size_t mc_core_held_bytes(const mc_core *core);
  * peer that has no rank, pass a worker that has only an address. */
 bool mc_core_emit(mc_core *core, mc_action *action);
 bool mc_core_emit_after(mc_core *core, mc_action *action, int64_t after);
-bool mc_core_tell(mc_core *core, const mc_worker *worker, mc_msg *msg);
+bool mc_core_tell(mc_core *core, const mc_worker *worker, mc_msg *msg, int64_t call);
 bool mc_core_tell_value(mc_core *core, const mc_worker *worker, mc_value record);
 void mc_core_log(mc_core *core, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void mc_core_copy(mc_core *core, size_t budget); /* and releases what waited for that */

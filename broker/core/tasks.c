@@ -44,7 +44,7 @@ static void send_within_credit(mc_core *core, mc_worker *worker) {
         worker->running++;
         worker->running_bytes += task->call_bytes;
         worker->after = task->after > worker->after ? task->after : worker->after;
-        if (!mc_core_tell(core, worker, &task->call))
+        if (!mc_core_tell(core, worker, &task->call, task->request->number))
             miss_record(core, worker);
     }
 }

@@ -5,7 +5,7 @@
 #include "codec/copier.h"
 #include "codec/value.h"
 
-/* Nested lists and maps in one frame; msgpack-c reads no more. */
+/* Nested lists and maps in one frame; clients that use msgpack-c read no more. */
 #define MC_MAX_DEPTH 32
 #define MC_MAX_FRAMES 65536
 

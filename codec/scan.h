@@ -1,4 +1,4 @@
-/* The bounds check that runs before msgpack-c, which allocates for any size that it is told. */
+/* Measuring msgpack without decoding it. */
 #ifndef MC_CODEC_SCAN_H
 #define MC_CODEC_SCAN_H
 

@@ -1,6 +1,6 @@
 add_library(mc_unit STATIC crew.c heap.c rig.c support.c)
 target_link_libraries(mc_unit PUBLIC mc_selftest mc_core PkgConfig::MC_CMOCKA)
-foreach(allocator malloc calloc reallocarray msgpack_zone_init)
+foreach(allocator malloc calloc reallocarray)
   target_link_options(mc_unit INTERFACE LINKER:--wrap=${allocator},--undefined=__wrap_${allocator})
 endforeach()
 

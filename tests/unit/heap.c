@@ -1,7 +1,5 @@
 #include "tests/unit/heap.h"
 
-#include <msgpack.h>
-
 heap_watch heap;
 
 static bool grants(size_t bytes) {
@@ -22,4 +20,3 @@ static bool grants(size_t bytes) {
 WRAP(void *, malloc, size, (size_t size), (size))
 WRAP(void *, calloc, count * size, (size_t count, size_t size), (count, size))
 WRAP(void *, reallocarray, count * size, (void *old, size_t count, size_t size), (old, count, size))
-WRAP(bool, msgpack_zone_init, size, (msgpack_zone *zone, size_t size), (zone, size))

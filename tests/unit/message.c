@@ -1,7 +1,10 @@
 /* Messages: round trips, damage and limits; and text. */
+#include "codec/scan.h"
 #include "codec/text.h"
 #include "tests/unit/heap.h"
 #include "tests/unit/support.h"
+
+#include <msgpack.h>
 
 #include <math.h>
 
@@ -247,8 +250,54 @@ static void long_texts_are_cut_cleanly(void **state) {
     assert_int_equal(mc_status_from_name("ok"), MC_FAILED);
 }
 
+/* Whether msgpack-c reads the bytes, which are then cut to the value's. */
+static bool repacked(mc_bytes *bytes, msgpack_sbuffer *out) {
+    msgpack_unpacked value;
+    size_t used = 0;
+    msgpack_unpacked_init(&value);
+    bool read = msgpack_unpack_next(&value, (char *)bytes->data, bytes->size, &used) ==
+                MSGPACK_UNPACK_SUCCESS;
+    if (read) {
+        msgpack_pack_object(&(msgpack_packer){out, msgpack_sbuffer_write}, value.data);
+        bytes->size = used;
+    }
+    msgpack_unpacked_destroy(&value);
+    return read;
+}
+
+static void every_tag_is_read_as_msgpack_c_reads_it(void **state) {
+    (void)state;
+    static const uint8_t starts[][4] = {
+        {3, 1, 2, 3}, {0, 3, 1, 2}, {0, 0, 0, 3}, {0xFF, 0xFE, 1, 2}};
+    for (int tag = 0; tag < 256; tag++) {
+        int compared = 0;
+        for (size_t i = 0; i < MC_COUNT(starts); i++) {
+            uint8_t bytes[64] = {(uint8_t)tag};
+            for (size_t at = 1; at < sizeof bytes; at++)
+                bytes[at] = at < 5 ? starts[i][at - 1] : (uint8_t)at;
+            mc_bytes frame = {NULL, bytes, sizeof bytes};
+            msgpack_sbuffer theirs = {0};
+            mc_value value;
+            size_t count;
+            bool is_text = (tag & 0xE0) == 0xA0,
+                 is_huge = (tag == 0xDD || tag == 0xDF) && starts[i][0] + starts[i][1];
+            if (is_huge || (is_text && starts[i][0] > 127) || !repacked(&frame, &theirs))
+                continue;
+            assert_ok(mc_decode(arena, &frame, 1, &value, &err));
+            const mc_bytes *ours = encoded(value, MC_FRAMES_NEVER, &count);
+            assert_int_equal(ours->size, theirs.size);
+            assert_memory_equal(ours->data, theirs.data, theirs.size);
+            assert_int_equal(mc_skip(bytes, sizeof bytes, 1, NULL), frame.size);
+            msgpack_sbuffer_destroy(&theirs);
+            compared++;
+        }
+        assert_true(compared || tag == 0xC1);
+    }
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {UNIT(random_values_round_trip),
+    const struct CMUnitTest tests[] = {UNIT(every_tag_is_read_as_msgpack_c_reads_it),
+                                       UNIT(random_values_round_trip),
                                        UNIT(frames_are_shared_and_not_copied),
                                        UNIT(every_truncation_is_refused),
                                        UNIT(what_survives_a_mutation_is_a_whole_value),

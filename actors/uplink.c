@@ -172,7 +172,7 @@ static bool send_letters(mc_uplink *self) {
         mc_batch_send(&letter->batch, socket, NULL, 0);
         if (mc_msg_bytes(&letter->msg) >= MC_BYTES_PER_HEARTBEAT)
             send_ping(self, mc_msg_bytes(&letter->msg));
-        mc_channel_lend(&self->channel, &letter->msg, true);
+        mc_channel_lend(&self->channel, &letter->msg, SIZE_MAX);
         mc_wire_send(socket, NULL, 0, &letter->msg);
         free(letter);
     }

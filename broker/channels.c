@@ -167,5 +167,5 @@ bool mc_channels_redeem(mc_channels *channels, mc_side side, mc_msg *msg) {
 void mc_channels_lend(mc_channels *channels, mc_side side, mc_bytes address, mc_msg *msg) {
     peer *it = msg->count > 1 ? find_by_address(channels, side, address) : NULL;
     if (it)
-        mc_channel_lend(&it->channel, msg, false);
+        channels->copy_budget = mc_channel_lend(&it->channel, msg, channels->copy_budget);
 }

@@ -12,6 +12,8 @@ typedef struct {
     uint64_t token;
     int listener, epoll_fd; /* the second is readable when mc_channels_serve has work */
     size_t unread_limit;
+    size_t copy_budget; /* what lending may yet copy into shared memory; the caller renews it */
+
     struct mc_peer_channel *all, *by_id, *by_address[MC_SIDES];
 } mc_channels;
 

@@ -13,6 +13,9 @@ enum { IDLE_MS = 2000 };
  * gather in its outbox, though not for long. */
 enum { CALLS_IN_HAND = 16, GATHER_MS = 100 };
 
+/* One copy into shared memory is quicker than the kernel's two, but it is this thread's work. */
+enum { TURN_COPY_BYTES = 1 << 20 };
+
 enum { SHORT_TURN_US = 250 };
 
 /* What is polled, before the pipelines' sockets. */
@@ -349,6 +352,7 @@ void mc_shell_actor(zsock_t *pipe, void *argument) {
         report(shell, &boss);
         read_clock(shell);
         measure_turn(shell);
+        shell->channels.copy_budget = TURN_COPY_BYTES;
         serve_sources(shell, &boss, next_ms);
     }
     mc_launcher_destroy(&shell->launcher);

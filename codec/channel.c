@@ -116,13 +116,15 @@ static bool may_lend(mc_channel *channel, size_t size) {
     return !queued || channel->unread_bytes + size <= channel->unread_limit;
 }
 
-static void lend(mc_channel *channel, mc_bytes *frame, bool may_copy) {
+static void lend(mc_channel *channel, mc_bytes *frame, size_t *budget) {
     mc_ticket ticket = {channel->id, channel->lent + 1};
     loan what = {ticket.serial, .size = frame->size};
     mc_bytes stand_in = {0};
     int fd = mc_shared_lend(*frame, &what.offset);
-    if (fd < 0 && may_copy)
+    if (fd < 0 && frame->size <= *budget) {
+        *budget -= frame->size;
         fd = lend_copy(*frame, &what.offset);
+    }
     if (fd < 0)
         return;
     if (mc_bytes_copy(&ticket, sizeof ticket, &stand_in) && send_loan(channel, what, fd)) {
@@ -136,11 +138,12 @@ static void lend(mc_channel *channel, mc_bytes *frame, bool may_copy) {
     close(fd);
 }
 
-void mc_channel_lend(mc_channel *channel, mc_msg *msg, bool may_copy) {
+size_t mc_channel_lend(mc_channel *channel, mc_msg *msg, size_t budget) {
     for (uint32_t i = 1; channel->id.token && i < msg->count; i++)
         if (mc_msg_frames(msg)[i].size >= MC_SHARED_FROM &&
             may_lend(channel, mc_msg_frames(msg)[i].size))
-            lend(channel, &mc_msg_frames(msg)[i], may_copy);
+            lend(channel, &mc_msg_frames(msg)[i], &budget);
+    return budget;
 }
 
 /* A peer that closed with packets unread leaves an error, which comes before those that it sent. */

@@ -48,9 +48,10 @@ void mc_channel_close(mc_channel *channel);
 /* Whether a packet waits. */
 bool mc_channel_has_loans(const mc_channel *channel);
 
-/* Puts a ticket in place of each large frame after the first that lies in shared memory, or with
- * `may_copy` can be copied there. Any that cannot be lent stays as it is. */
-void mc_channel_lend(mc_channel *channel, mc_msg *msg, bool may_copy);
+/* Puts a ticket in place of each large frame after the first that lies in shared memory, or can be
+ * copied there within `budget` bytes. Any that cannot be lent stays as it is. Gives the budget
+ * left. */
+size_t mc_channel_lend(mc_channel *channel, mc_msg *msg, size_t budget);
 
 static inline bool mc_is_ticket(mc_bytes frame, uint64_t token) {
     return frame.size == sizeof(mc_ticket) && memcmp(frame.data, &token, sizeof token) == 0;

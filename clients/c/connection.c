@@ -183,7 +183,7 @@ mc_status mc_connection_send(mc_connection *self, mc_value request, mc_error *er
     mc_msg msg = {0};
     mc_status status = mc_encode(request, MC_FRAMES_LARGE, &msg, err);
     ask_to_share(self, &msg);
-    mc_channel_lend(&self->channel, &msg, true);
+    mc_channel_lend(&self->channel, &msg, SIZE_MAX);
     if (status == MC_OK && !mc_wire_send(self->socket, NULL, 0, &msg))
         status = mc_fail(err, MC_UNAVAILABLE, "cannot send to %s: %s", self->endpoint,
                          zmq_strerror(errno));

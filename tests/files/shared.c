@@ -43,7 +43,7 @@ static void pair_up(mc_channel ends[2]) {
 
 static mc_msg lent(mc_channel *channel, mc_bytes bytes, bool may_copy) {
     mc_msg msg = {.count = 2, .few = {{0}, bytes}};
-    mc_channel_lend(channel, &msg, may_copy);
+    mc_channel_lend(channel, &msg, may_copy ? SIZE : 0);
     return msg;
 }
 

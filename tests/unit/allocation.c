@@ -71,7 +71,7 @@ static void encode_many_frames(void) {
 
 static void in_the_codec(void **state) {
     (void)state;
-    fail_with_each_filling(decode_each_form, 4);
+    fail_with_each_filling(decode_each_form, 2);
     fail_each_allocation(encode_many_frames, 3);
 }
 

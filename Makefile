@@ -2,6 +2,8 @@
 BUILD ?= build
 CMAKE_FLAGS ?=
 JOBS ?= $(shell nproc)
+# Most end-to-end tests wait more than they compute.
+TEST_JOBS ?= 4
 PYTHON := .venv/bin/python
 TORCH_PYTHON := .venv-torch/bin/python
 
@@ -38,7 +40,7 @@ build-tests:
 test: build-tests .venv/ready
 	@cmake/install-packages.sh $(JAVA_PACKAGES)
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
-	MESHCAST=$(BUILD)/meshcast $(PYTHON) -m pytest -q tests/e2e
+	MESHCAST=$(BUILD)/meshcast $(PYTHON) -m pytest -q -n $(TEST_JOBS) --dist loadfile tests/e2e
 
 # Downloads PyTorch and a small model.
 test-torch: all .venv-torch/ready

@@ -26,8 +26,7 @@ typedef struct {
     bool may_batch; /* the worker reads several records from one frame */
     mc_bytes address;
     mc_msg msg;
-    int64_t
-        id; /* to a pipeline: its request's; to a worker: its call's, or 0 for any other record */
+    int64_t id; /* of a pipeline's request, or a worker's call; 0 for any other record */
 } mc_action;
 
 /* The `broker` actor's answers to a client whose routing id starts so stay out of the counters. */

@@ -119,6 +119,14 @@ static bool add_to_batch(mc_shell *shell, mc_outbox *box, mc_action *action) {
     return true;
 }
 
+/* A worker that was just given up must hear that after its calls, so that it drops them. */
+static void flush_all_to(mc_shell *shell, mc_bytes address) {
+    for (mc_outbox *box = shell->filled; box; box = box->next)
+        if (box->address.size == address.size &&
+            memcmp(box->address.data, address.data, address.size) == 0)
+            flush(shell, box);
+}
+
 static void send_to_worker(mc_shell *shell, mc_action *action) {
     if (action->worker >= 0) {
         mc_outbox *box = &shell->outboxes[action->worker];
@@ -127,6 +135,8 @@ static void send_to_worker(mc_shell *shell, mc_action *action) {
         flush(shell, box);
         if (add_to_batch(shell, box, action))
             return;
+    } else {
+        flush_all_to(shell, action->address);
     }
     mc_channels_lend(&shell->channels, MC_WORKER_SIDE, action->address, &action->msg);
     if (!mc_wire_send(zsock_resolve(shell->sockets.workers), action->address.data,

@@ -115,8 +115,9 @@ static void become_up(mc_core *core, mc_worker *worker) {
     if (core->config->quiet && worker->starts == 1)
         return;
     mc_core_log(core, "worker %s/%d is up on %s%s%s%s, pid %lld", worker->mesh->config->name,
-                worker->rank, worker->device, *worker->kernels ? " (" : "", worker->kernels,
-                *worker->kernels ? ")" : "", (long long)worker->pid);
+                worker->rank, *worker->device ? worker->device : "its own device",
+                *worker->kernels ? " (" : "", worker->kernels, *worker->kernels ? ")" : "",
+                (long long)worker->pid);
 }
 
 static void fail_init(mc_core *core, mc_worker *worker, mc_fault fault) {

@@ -40,10 +40,10 @@ static void add_tower(exemptions *to, const char *tower) {
         add(to, mc_model_text(to->model, "model.%s", tower));
 }
 
-static void add_module(exemptions *to, const char *module, bool multimodal) {
+static void add_module(exemptions *to, const char *module) {
     const char *layers = strstr(module, "layers.");
     add(to, module);
-    if (layers && (multimodal || !mc_fits_any(module, "model.layers.*")))
+    if (layers)
         add_ending(to, layers);
 }
 
@@ -70,9 +70,9 @@ static json_t *list_exemptions(const mc_model *model, bool by_regex) {
             add(&to, at->module);
             continue;
         }
-        add_module(&to, at->module, multimodal);
+        add_module(&to, at->module);
         if (experts)
-            add_module(&to, experts, multimodal);
+            add_module(&to, experts);
     }
     json_decref(to.seen);
     if (to.failed)

@@ -9,6 +9,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 static bool is_empty_folder(const char *path) {
@@ -29,12 +30,15 @@ static mc_status check_existing(mc_output *self, mc_error *err) {
     char current[PATH_MAX];
     if (!realpath(self->path, self->target) || !is_empty_folder(self->target))
         return mc_fail(err, MC_BAD_ARGUMENT, "already exists; remove it or choose another name");
-    if (statx(AT_FDCWD, self->target, 0, 0, &info) != 0 || !getcwd(current, sizeof current))
+    if (statx(AT_FDCWD, self->target, 0, STATX_MODE, &info) != 0 ||
+        !getcwd(current, sizeof current))
         return mc_fail_system("examine it", err);
     if (info.stx_attributes & STATX_ATTR_MOUNT_ROOT || strcmp(current, self->target) == 0)
         return mc_fail(err, MC_BAD_ARGUMENT,
                        "is a mount point or the current folder, which cannot appear all at once; "
                        "name a new folder inside it");
+    self->replaces = true;
+    self->mode = info.stx_mode & ALLPERMS;
     return MC_OK;
 }
 
@@ -61,20 +65,46 @@ static int clear(const char *path) {
     return nftw(path, remove_inner, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
-/* The lock ends with its process, which tells a killed run's folder from a live one's. */
+/* The lock ends with its process, which tells a killed run's folder from a live one's. It says
+ * nothing of other hosts, so the marker names the host. */
+static mc_status check_abandoned(const mc_output *self, int folder, bool is_new, mc_error *err) {
+    bool locked = flock(folder, LOCK_EX | LOCK_NB) == 0;
+    if (!locked && errno == EWOULDBLOCK)
+        return mc_fail(err, MC_UNAVAILABLE, "another `meshcast quantize` is writing it");
+    if (is_new || (locked && (is_empty_folder(self->partial) ||
+                              faccessat(folder, self->marker, F_OK, 0) == 0)))
+        return MC_OK;
+    return mc_fail(err, MC_BAD_ARGUMENT,
+                   "its " MC_PARTIAL
+                   " folder exists, and is not known to be a killed run's of this host; "
+                   "remove that, or choose another name");
+}
+
 static mc_status claim(mc_output *self, mc_error *err) {
-    if (mkdir(self->partial, 0777) != 0 && errno != EEXIST)
+    struct utsname host;
+    uname(&host);
+    snprintf(self->marker, sizeof self->marker, ".written-on-%s", host.nodename);
+    bool is_new = mkdir(self->partial, self->mode) == 0;
+    if (!is_new && errno != EEXIST)
         return errno == ENOENT ? mc_fail(err, MC_NOT_FOUND, "the folder above it does not exist")
                                : mc_fail_system("create it", err);
     int folder = open(self->partial, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (folder < 0)
         return mc_fail_system("open its " MC_PARTIAL " folder", err);
-    if (flock(folder, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    if (check_abandoned(self, folder, is_new, err)) {
         close(folder);
-        return mc_fail(err, MC_UNAVAILABLE, "another `meshcast quantize` is writing it");
+        return err->code;
     }
     self->folder = folder;
-    return clear(self->partial) ? mc_fail_system("clear its " MC_PARTIAL " folder", err) : MC_OK;
+    if (self->replaces)
+        fchmod(folder, self->mode); /* not every file system has modes */
+    int marker = clear(self->partial)
+                     ? -1
+                     : openat(folder, self->marker, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    if (marker < 0)
+        return mc_fail_system("prepare its " MC_PARTIAL " folder", err);
+    close(marker);
+    return MC_OK;
 }
 
 static mc_status prepare(mc_output *self, int64_t bytes, mc_error *err) {
@@ -92,7 +122,8 @@ static mc_status prepare(mc_output *self, int64_t bytes, mc_error *err) {
 
 mc_status mc_output_open(mc_output *self, const char *path, int64_t bytes, int interrupt_fd,
                          mc_error *err) {
-    *self = (mc_output){.path = path, .folder = -1, .interrupt_fd = interrupt_fd};
+    *self =
+        (mc_output){.path = path, .mode = ACCESSPERMS, .folder = -1, .interrupt_fd = interrupt_fd};
     mc_status status = prepare(self, bytes, err);
     if (status != MC_OK)
         mc_error_prefix(err, "%s", path);
@@ -133,6 +164,7 @@ mc_status mc_output_check_interrupt(const mc_output *self, int wait_ms, mc_error
 /* Not every file system can sync a folder, and its files are synced already. */
 mc_status mc_output_commit(mc_output *self, mc_error *err) {
     MC_TRY(mc_output_check_interrupt(self, 0, err));
+    unlinkat(self->folder, self->marker, 0);
     fsync(self->folder);
     if (rename(self->partial, self->target) != 0)
         return mc_fail(err, MC_FAILED, "cannot create %s: %s", self->path, strerror(errno));

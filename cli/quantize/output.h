@@ -6,12 +6,16 @@
 #include "cli/quantize/model.h"
 
 #include <limits.h>
+#include <sys/types.h>
 
 #define MC_PARTIAL ".meshcast-partial"
 
 typedef struct {
     const char *path; /* as the user gave it */
     char target[PATH_MAX], partial[PATH_MAX + sizeof MC_PARTIAL];
+    char marker[96]; /* a file in the partial folder, which says that it is ours */
+    bool replaces;   /* an empty folder, whose mode it takes */
+    mode_t mode;
     int folder; /* the partial one, locked; -1 if this holds none */
     int interrupt_fd;
 } mc_output;

@@ -221,11 +221,9 @@ def test_fused_layers_stay_in_one_precision(run, tmp_path):
         name for name in experts if "layers.11" in name
     }
     kept = {name[:-7] for name in source.keys() - converted if name.endswith("proj.weight")}
-    assert set(exempt_in(tmp_path / "out")) == kept | {
-        "lm_head",
-        router,
-        "model.layers.1.mlp.experts",
-    }
+    kept |= {"lm_head", router, "model.layers.1.mlp.experts"}
+    in_base_model = {name.removeprefix("model.") for name in kept}
+    assert set(exempt_in(tmp_path / "out")) == kept | in_base_model
     for part, why in {"k": "multiple of 128", "q": "fuse it", "gate": "--keep"}.items():
         assert re.search(rf"^{LAYER}.\w+.{part}_proj.weight .*{why}", report, re.M)
 
@@ -386,10 +384,30 @@ def test_a_killed_run_leaves_nothing_that_loads(run, broker, tmp_path):
         assert "another `meshcast quantize` is writing it" in run(status=1)
         process.kill()
         finish(process, -signal.SIGKILL)
-    assert not (tmp_path / "out").exists() and os.listdir(partial) == ["model.safetensors"]
+    assert not (tmp_path / "out").exists() and [*partial.glob("[!.]*")] == [
+        partial / "model.safetensors"
+    ]
     assert not any((partial / "model.safetensors").read_bytes()[:8])
     run()
     assert len(converted_in(tmp_path / "out", llama())) == 7 and not partial.exists()
+
+
+def test_a_partial_folder_that_is_not_a_killed_runs_is_left_alone(run, tmp_path):
+    save(tmp_path / "in", llama())
+    partial = tmp_path / "out.meshcast-partial"
+    partial.mkdir()
+    for name in "notes.txt", ".written-on-another-host":
+        (partial / name).touch()
+        assert "remove that, or choose another name" in run(status=1)
+        assert (partial / "notes.txt").exists()
+
+
+def test_an_empty_out_dir_keeps_its_mode(run, tmp_path):
+    save(tmp_path / "in", llama())
+    (tmp_path / "out").mkdir(0o700)
+    run()
+    assert (tmp_path / "out").stat().st_mode & 0o777 == 0o700
+    assert not [*(tmp_path / "out").glob(".*")]
 
 
 def test_losing_the_only_worker_loses_nothing(up, tmp_path):

@@ -102,7 +102,7 @@ def test_a_worker_that_cannot_replay_does_not_serve(up):
 
 
 def test_pending_keeps_cannot_together_pass_their_share(up):
-    client = up("limits: {queue_bytes: 1MiB}\n" + mesh("gpu=1")).client()
+    client = up("limits: {queue_bytes: 1MiB, client_bytes: 1MiB}\n" + mesh("gpu=1")).client()
     args = {"x": tensor(np.zeros(300_000, np.uint8)), "out": "w"}
     client.send("worker.sleep", {"ms": 3_600_000}, id="stuck")
     client.send("tensor.put", args, keep="a", id="stuck")

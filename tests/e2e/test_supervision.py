@@ -2,9 +2,11 @@
 
 import subprocess
 
+import msgpack
 import numpy as np
 import pytest
-from harness import PATIENCE_S, PROGRAM, eventually, mesh, tensor
+import zmq
+from harness import PATIENCE_S, PROGRAM, eventually, mesh, open_socket, tensor
 
 PROBE = PROGRAM.parent / "libprobe.so"
 GRACE = "limits: {grace_ms: 100}\n"
@@ -94,3 +96,24 @@ def test_each_end_is_told_when_it_has_the_others_endpoint(up, tmp_path):
     ]:
         ran = subprocess.run([PROGRAM, *words], capture_output=True, text=True, timeout=PATIENCE_S)
         assert ran.returncode == 1 and advice in ran.stderr
+
+
+def test_calls_never_follow_the_news_that_a_worker_was_given_up(up, tmp_path):
+    link = f"ipc://{tmp_path}/link"
+    broker = up(f"workers_listen: {link}\n" + mesh("w=1", launch="external"), wait=False)
+    hello = {"type": "hello", "v": 1, "rank": 0, "actors": {"a": {"op": {}}}, "credits": 99}
+    with open_socket(zmq.DEALER) as worker:
+        worker.connect(link)
+        worker.send(msgpack.packb({**hello, "capabilities": ["batch"]}))
+        broker.wait_until_ready()
+        client = broker.client()
+        for count in 16, 3:  # the last three wait in the broker
+            for _ in range(count):
+                client.send("a.op")
+            client.workers()
+        worker.send(msgpack.packb({"type": "bye"}) + msgpack.packb({"type": "ping"}))
+        records, types = msgpack.Unpacker(), []
+        while "unknown" not in types:
+            records.feed(worker.recv())
+            types += [record["type"] for record in records]
+        assert types.count("call") == 19 and types[-1] == "unknown"

@@ -86,7 +86,7 @@ int64_t mc_core_tick(mc_core *core, int64_t now_ms) {
         core->supervise_at_ms = next_ms < core->supervise_at_ms ? next_ms : core->supervise_at_ms;
     }
     if (core->released < core->copier.added)
-        mc_core_copy(core, MC_COPY_SLICE);
+        mc_core_copy(core, MC_COPY_SLICE / 2); /* a turn may have two ticks */
     if (core->released < core->copier.added)
         return now_ms;
     int64_t deadline_ms = core->pending ? mc_deadlines_first(core)->deadline_ms : MC_NEVER;

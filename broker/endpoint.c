@@ -1,5 +1,7 @@
 #include "broker/endpoint.h"
 
+#include "codec/text.h"
+
 #include "broker/config_path.h"
 
 #include <arpa/inet.h>
@@ -22,10 +24,6 @@ typedef struct {
 /* What follows the prefix, or NULL. */
 static const char *after(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
-}
-
-static bool consists_of(const char *text, const char *characters) {
-    return *text && !text[strspn(text, characters)];
 }
 
 static mc_status classify_ipv6(tcp_address *address, mc_error *err) {
@@ -57,7 +55,7 @@ static mc_status classify_host(tcp_address *address, mc_error *err) {
                                                       : HOST_ANY;
     else if (strchr(host, ':'))
         return mc_fail(err, MC_BAD_ARGUMENT, "an IPv6 address needs brackets, as in [::1]");
-    else if (!*host || consists_of(host, "0123456789."))
+    else if (!*host || mc_text_consists_of(host, "0123456789."))
         return mc_fail(err, MC_BAD_ARGUMENT, "'%s' is not an IPv4 address", host);
     else
         address->kind = strcmp(host, "*") == 0 ? HOST_ANY : HOST_NAME;
@@ -70,7 +68,7 @@ static mc_status parse_tcp(const char *text, tcp_address *out, mc_error *err) {
         return mc_fail(err, MC_BAD_ARGUMENT, "expected one tcp://HOST:PORT");
     const char *port = colon + 1;
     out->port = strtol(port, NULL, 10);
-    if (strcmp(port, "*") != 0 && (!consists_of(port, "0123456789") || out->port > 65535))
+    if (strcmp(port, "*") != 0 && (!mc_text_consists_of(port, "0123456789") || out->port > 65535))
         return mc_fail(err, MC_BAD_ARGUMENT, "the port must be a number up to 65535, not '%.40s'",
                        port);
     snprintf(out->host, sizeof out->host, "%.*s", (int)(colon - text), text);

@@ -18,10 +18,6 @@ static bool is_one_of(const char *text, const char *a, const char *b, const char
     return strcmp(text, a) == 0 || strcmp(text, b) == 0 || strcmp(text, c) == 0;
 }
 
-static bool consists_of(const char *text, const char *characters) {
-    return *text && !text[strspn(text, characters)];
-}
-
 static mc_status parse_integer(const char *text, int base, mc_value *out, mc_error *err) {
     errno = 0;
     if (*text == '-') {
@@ -47,18 +43,18 @@ static bool parse_real(const char *text, const char *magnitude, double *out) {
     }
     char *end;
     *out = strtod(text, &end);
-    return consists_of(text, DIGITS ".eE+-") && !*end;
+    return mc_text_consists_of(text, DIGITS ".eE+-") && !*end;
 }
 
 /* Borrows the text. */
 static mc_status plain_scalar(const char *text, mc_value *out, mc_error *err) {
     const char *magnitude = text + (*text == '-' || *text == '+');
     double real;
-    if (consists_of(magnitude, DIGITS))
+    if (mc_text_consists_of(magnitude, DIGITS))
         return parse_integer(text, 10, out, err);
-    if (strncmp(text, "0x", 2) == 0 && consists_of(text + 2, DIGITS "abcdefABCDEF"))
+    if (strncmp(text, "0x", 2) == 0 && mc_text_consists_of(text + 2, DIGITS "abcdefABCDEF"))
         return parse_integer(text, 16, out, err);
-    if (strncmp(text, "0o", 2) == 0 && consists_of(text + 2, "01234567"))
+    if (strncmp(text, "0o", 2) == 0 && mc_text_consists_of(text + 2, "01234567"))
         return parse_integer(text + 2, 8, out, err);
     if (!*text || strcmp(text, "~") == 0 || is_one_of(text, "null", "Null", "NULL"))
         *out = mc_nil();

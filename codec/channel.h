@@ -58,6 +58,6 @@ static inline bool mc_is_ticket(mc_bytes frame, uint64_t token) {
 }
 
 /* If this fails the frame becomes mc_lost_frame. */
-void mc_channel_redeem(mc_channel *channel, mc_bytes *ticket);
+void mc_channel_redeem(mc_channel *channel, mc_bytes *frame);
 
 #endif

@@ -18,12 +18,11 @@ enum { MOST_BLOCKS = 256, MOST_OWN = 64, IDLE_SECONDS = 3 };
 typedef struct {
     uint8_t *data; /* NULL for a free slot */
     size_t size;
-    int fd;
     ino_t inode;
+    time_t idle_since;
+    int fd, users;
     pid_t pid; /* the child of a fork shares its parent's locks, so it leaves those blocks alone */
     bool is_own;
-    int users;
-    time_t idle_since;
 } block;
 
 typedef struct {
@@ -73,7 +72,8 @@ static block *map(int fd, bool is_own) {
                             MAP_SHARED, fd, 0)
                      : MAP_FAILED;
     if (data != MAP_FAILED) {
-        *slot = (block){data, (size_t)info.st_size, fd, info.st_ino, getpid(), is_own};
+        *slot = (block){data,     (size_t)info.st_size, info.st_ino,
+                        .fd = fd, .pid = getpid(),      .is_own = is_own};
         return slot;
     }
     if (fd >= 0)

@@ -45,6 +45,10 @@ void mc_text_clean(char *text) {
     }
 }
 
+bool mc_text_consists_of(const char *text, const char *characters) {
+    return *text && !text[strspn(text, characters)];
+}
+
 void mc_text_list(char *list, size_t capacity, const char *item) {
     size_t used = strlen(list);
     int wanted = snprintf(list + used, capacity - used, "%s%s", used ? ", " : "", item);

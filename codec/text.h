@@ -11,6 +11,9 @@ extern "C" {
 
 bool mc_text_is_utf8(const char *text, size_t size);
 
+/* Whether the text is not empty, and has only these characters. */
+bool mc_text_consists_of(const char *text, const char *characters);
+
 /* Replaces control characters and broken UTF-8 with '?', so that the text stays one inert line. */
 void mc_text_clean(char *text);
 

@@ -42,7 +42,7 @@ static bool take_apart(mc_bytes frame, int depth, parts *out) {
     size_t at = 1;
     out->form[0] = FIXMAP;
     out->form_size = 1;
-    out->blanks[ID].size = out->blanks[ARGS].size = out->blanks[META].size = 0;
+    memset(out->blanks, 0, sizeof out->blanks);
     for (int pairs = *data & 15; pairs; pairs--) {
         size_t key = at, key_size = at < frame.size ? (uint8_t)(data[at] - FIXSTR) : 32;
         bool plain;

@@ -92,7 +92,8 @@ static void cancel_request(void) {
     told->cancelled = true;
     rig_request(told->client, json("{'actor':'broker','op':'cancel','args':{'id':%d}}", (int)id));
     check_replies();
-    require(told->ended || world.was_deaf[told->client], "request %d outlives its cancel", (int)id);
+    promise(1, told->ended || world.was_deaf[told->client], "request %d outlives its cancel",
+            (int)id);
 }
 
 static void toggle_reading(int client) {

@@ -92,7 +92,7 @@ mc_status mc_path_to_read(const mc_host *host, const char *path, char real[PATH_
 }
 
 mc_status mc_path_make_folders(char *path, mc_error *err) {
-    for (const char *name = path; name; name = strchr(name + 1, '/'))
+    for (const char *name = path; *name; name = strchrnul(name + 1, '/'))
         if (strcspn(name + 1, "/") > NAME_MAX)
             return mc_fail(err, MC_BAD_ARGUMENT, "the name '%.80s...' is longer than %d bytes",
                            name + 1, NAME_MAX);

@@ -3,4 +3,4 @@
 clone
 build_and_test build gcc g++
 pkg-config --modversion msgpack-c | grep '^6\.'
-ldd build/meshcast | grep libmsgpack-c.so
+grep '^MC_MSGPACK_VERSION:INTERNAL=6\.' build/CMakeCache.txt

@@ -1,6 +1,7 @@
 """Real brokers on loopback, and a client that uses only pyzmq, msgpack and NumPy."""
 
 import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -39,6 +40,19 @@ def eventually(condition):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
     return value
+
+
+def stop_process(pid):
+    """Sends SIGSTOP, and waits for it: on a busy machine a process's threads run on for a while."""
+    os.kill(pid, signal.SIGSTOP)
+
+    def state(thread):
+        try:
+            return (thread / "stat").read_text().rpartition(") ")[2][0]
+        except OSError:  # it has ended
+            return "X"
+
+    eventually(lambda: all(state(t) in "TZX" for t in Path(f"/proc/{pid}/task").glob("*")))
 
 
 def open_socket(kind, **options):

@@ -12,7 +12,17 @@ from pathlib import Path
 import msgpack
 import numpy as np
 import pytest
-from harness import PATIENCE_S, PROGRAM, Broker, array, eventually, mesh, normal, tensor
+from harness import (
+    PATIENCE_S,
+    PROGRAM,
+    Broker,
+    array,
+    eventually,
+    mesh,
+    normal,
+    stop_process,
+    tensor,
+)
 from streams import Streams, message, port, unpack
 
 DOUBLE = {"op": "mul", "select": "?", "args": {"y": 2}}
@@ -315,7 +325,7 @@ def test_retries_carry_a_stream_over_killed_workers(start):
     for first in (0, 50):
         pids = [worker["pid"] for worker in streams.control.workers()]
         for pid in pids:
-            os.kill(pid, signal.SIGSTOP)
+            stop_process(pid)
         for i in range(first, first + 50):
             producer.send(message(np.float32(i)))
         eventually(lambda: any(worker["running"] for worker in streams.control.workers()))
@@ -375,7 +385,7 @@ def test_a_drain_reports_what_a_lost_worker_leaves(start):
     streams = start(meshes="limits: {timeout_ms: 3600000}\n" + mesh("gpu=1"))
     producer, errors = streams.producer(), streams.errors()
     pid = streams.control.workers()[0]["pid"]
-    os.kill(pid, signal.SIGSTOP)
+    stop_process(pid)
     for i in range(5):
         producer.send(message(X, n=i))
     streams.wait_for(pending=5)

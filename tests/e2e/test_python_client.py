@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import vectors
 import zmq
-from harness import PATIENCE_S, Broker, eventually, mesh, normal
+from harness import PATIENCE_S, Broker, eventually, mesh, normal, stop_process
 from python_mesh import ENV, base_of, kill
 
 import meshcast
@@ -311,7 +311,7 @@ def test_a_long_call_is_not_silence_but_a_frozen_broker_is(up):
     broker = up(mesh("gpu=1"))
     with meshcast.Client(broker.endpoint, patience_s=1) as client:
         assert list(client.call("worker.sleep", {"ms": 1500})) == [None]
-        broker.process.send_signal(signal.SIGSTOP)
+        stop_process(broker.process.pid)
         try:
             with pytest.raises(meshcast.NoBroker, match="has not answered"):
                 client.call("worker.echo", {"late": True})

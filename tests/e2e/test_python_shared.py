@@ -15,7 +15,7 @@ import msgpack
 import numpy as np
 import pytest
 import zmq
-from harness import PATIENCE_S, Broker, eventually, mesh, normal, tensor
+from harness import PATIENCE_S, Broker, eventually, mesh, normal, stop_process, tensor
 from python_mesh import ENV, base_of, kill, python_mesh
 
 import meshcast
@@ -91,7 +91,7 @@ def program(broker, code):
 
 @contextmanager
 def frozen(pid):
-    os.kill(pid, signal.SIGSTOP)
+    stop_process(pid)
     try:
         yield
     finally:

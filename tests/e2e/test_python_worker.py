@@ -5,7 +5,7 @@ import signal
 
 import numpy as np
 import pytest
-from harness import PATIENCE_S, Broker, eventually, mesh, normal
+from harness import PATIENCE_S, Broker, eventually, mesh, normal, stop_process
 from python_mesh import ENV, external, kill, python_mesh
 
 import meshcast
@@ -122,7 +122,7 @@ def test_an_abort_stops_the_running_call_and_skips_a_queued_one(client, tmp_path
 def test_a_frozen_worker_is_given_up_while_one_that_holds_the_gil_is_left_alone(client):
     pids = [who["pid"] for who in client.call("worker.whoami")]
     busy = client.submit("t.hold_gil", {"seconds": 6}, select="host=0")
-    os.kill(pids[3], signal.SIGSTOP)
+    stop_process(pids[3])
     with pytest.raises(meshcast.Error, match="worker_lost on rank 3: .*heartbeats"):
         client.call("worker.echo", select="host=1")
     assert list(busy.result(PATIENCE_S)) == [0, 0]

@@ -12,7 +12,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import PATIENCE_S, PROGRAM, Broker, array, eventually, mesh, normal, tensor
+from harness import (
+    PATIENCE_S,
+    PROGRAM,
+    Broker,
+    array,
+    eventually,
+    mesh,
+    normal,
+    stop_process,
+    tensor,
+)
 from vectors import DTYPES, decode, read_safetensors
 
 LAYER = "model.layers.0"
@@ -357,7 +367,7 @@ def stalled(broker, tmp_path):
     client = broker.client()
     pids = [worker["pid"] for worker in client.workers()]
     for pid in pids:
-        os.kill(pid, signal.SIGSTOP)
+        stop_process(pid)
     try:
         process = start(tmp_path / "in", tmp_path / "out", endpoint=broker.endpoint)
         eventually(lambda: all(w["queued"] + w["running"] > 1 for w in client.workers()))

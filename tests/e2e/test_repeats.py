@@ -5,14 +5,14 @@ import signal
 
 import numpy as np
 import pytest
-from harness import eventually, mesh, tensor
+from harness import eventually, mesh, stop_process, tensor
 
 
 def lose_next_request(client, ranks, send):
     """Freezes the workers so that the request cannot end, then kills the one that got it."""
     pids = [client.workers()[rank]["pid"] for rank in ranks]
     for pid in pids:
-        os.kill(pid, signal.SIGSTOP)
+        stop_process(pid)
     send()
     victim = eventually(lambda: [w["pid"] for w in client.workers() if w["running"]])[0]
     for pid in pids:

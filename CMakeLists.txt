@@ -6,6 +6,7 @@ project(meshcast VERSION ${version} LANGUAGES C
 include(GNUInstallDirs)
 
 option(MESHCAST_CUDA "Build the CUDA module if the toolkit is installed" ON)
+option(MESHCAST_PYTHON "Build the runtime of Python actors if Python's headers are installed" ON)
 option(MESHCAST_TESTS "Build the tests and benchmarks" OFF)
 option(MESHCAST_WERROR "Treat warnings as errors" OFF)
 set(MESHCAST_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")

@@ -9,7 +9,7 @@ TORCH_PYTHON := .venv-torch/bin/python
 
 BUILD_PACKAGES := build-essential cmake pkg-config libzmq3-dev libczmq-dev libmsgpack-dev \
 	libyaml-dev libjansson-dev uthash-dev libopenblas-dev libgoogle-perftools-dev \
-	libmicrohttpd-dev zlib1g-dev liblz4-dev libkissfft-dev
+	libmicrohttpd-dev zlib1g-dev liblz4-dev libkissfft-dev python3-dev
 TEST_PACKAGES := libcmocka-dev libnats-dev openmpi-bin mpich locales iproute2
 JAVA_PACKAGES := default-jdk-headless libjeromq-java libmsgpack-java
 LANGUAGE_PACKAGES := libdata-messagepack-perl libzmq-ffi-perl luajit lua-messagepack php-cli \
@@ -114,7 +114,6 @@ bench: build-tests .venv-torch/ready
 	rm -f $(BUILD)/bench.csv
 	$(BUILD)/bench_broker --csv $(BUILD)/bench.csv
 	$(BUILD)/bench_kernels --csv $(BUILD)/bench.csv --torch $(TORCH_PYTHON)
-	@cmake/install-packages.sh python3-dev
 	$(TORCH_PYTHON) -m pip install -q dectris-compression hdf5plugin numexpr
 	$(BUILD)/bench_decompress --csv $(BUILD)/bench.csv --torch $(TORCH_PYTHON)
 	$(BUILD)/bench_expressions --csv $(BUILD)/bench.csv --torch $(TORCH_PYTHON)

@@ -32,3 +32,7 @@ target_link_options(meshcast_library PRIVATE
 set_source_files_properties(../codec/base/error.c ../codec/base/log.c ../codec/mesh/slice.c
   ../codec/tensor/dtype.c
   TARGET_DIRECTORY mc_codec PROPERTIES COMPILE_OPTIONS -fvisibility=default)
+
+if(MESHCAST_PYTHON)
+  add_subdirectory(python/runtime)
+endif()

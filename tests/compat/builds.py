@@ -38,9 +38,10 @@ class Build:
     @property
     def env(self):
         """Makes a C or Python program use this build's library or package."""
+        built = self.folder / "python"  # the first release's package has no extension
         return {
             "LD_LIBRARY_PATH": str(self.folder),
-            "PYTHONPATH": str(self.source / "clients" / "python"),
+            "PYTHONPATH": str(built if built.exists() else self.source / "clients" / "python"),
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         }
 

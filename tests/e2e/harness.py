@@ -12,6 +12,8 @@ import zmq
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = Path(os.environ.get("MESHCAST", ROOT / "build" / "meshcast")).absolute()
+# For PYTHONPATH: the package with the extension of the same build, which `serve` needs.
+PYTHON_PACKAGE = PROGRAM.parent / "python"
 PATIENCE_S = 60  # a bound for hangs; no test measures time
 # For a test that needs something to happen before a deadline: it tries each, until that happened.
 DEADLINES_MS = [50, 200, 800, 3200, 12800, 51200]

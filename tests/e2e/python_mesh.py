@@ -11,12 +11,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from harness import ROOT, mesh
+from harness import PYTHON_PACKAGE, mesh
 
 import meshcast
 
 ENV = {
-    "PYTHONPATH": os.fspath(ROOT / "clients" / "python"),
+    "PYTHONPATH": os.fspath(PYTHON_PACKAGE),
     "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
 }
 COMMAND = [sys.executable, __file__]

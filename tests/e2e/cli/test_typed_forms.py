@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import Broker, array, mesh, tensor
+from harness import PYTHON_PACKAGE, Broker, array, mesh, tensor
 from test_cli import meshcast, serving
 
 
@@ -138,8 +138,7 @@ def test_a_command_is_split_as_a_shell_would(tmp_path):
     text = " ".join(dice.choice(spellings)(word) for word in words)
     (tmp_path / "w.py").write_text(WORKER)
     command = json.dumps(f"{shlex.quote(sys.executable)} w.py \\\n {text}")
-    package = Path(__file__).parents[3] / "clients" / "python"
-    env = json.dumps({"FORMS_A": "b", "PYTHONPATH": str(package)})
+    env = json.dumps({"FORMS_A": "b", "PYTHONPATH": str(PYTHON_PACKAGE)})
     with Broker(tmp_path, mesh(1, command=command, env=env)) as broker:
         assert broker.client().one("probe.started") == [words, "b"]
 

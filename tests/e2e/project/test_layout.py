@@ -46,6 +46,7 @@ MAY_USE = {
     "broker/pipeline": ["broker/io", "broker/core", "broker/config", "transport", "codec"],
     "broker": ["transport", "codec"],
     "clients/c": ["transport", "codec"],
+    "clients/python/runtime": ["actors", "backend", "transport", "codec"],
     "clients/embed": ["actors", "broker", "transport", "codec"],
     "cli": ["clients", "actors", "broker", "cuda/plan", "backend", "transport", "codec"],
 }

@@ -40,11 +40,7 @@ static void measure_turn(mc_event_loop *loop) {
 
 static mc_value pipeline_status(void *context, mc_arena *arena) {
     const mc_event_loop *loop = context;
-    mc_value all = mc_map(arena, loop->pipeline_count);
-    for (size_t i = 0; i < loop->pipeline_count; i++)
-        mc_map_add(&all, loop->sockets.config->pipelines[i].name,
-                   mc_pipeline_status(loop->pipelines[i], arena));
-    return all;
+    return mc_pipelines_status(&loop->pipelines, arena);
 }
 
 mc_status mc_event_loop_open(mc_event_loop *loop, const mc_config *config,
@@ -58,11 +54,10 @@ mc_status mc_event_loop_open(mc_event_loop *loop, const mc_config *config,
                                        .patience_ms = config->limits.timeout_ms};
     loop->outboxes = (mc_outboxes){
         .core = loop->core, .socket = zsock_resolve(loop->sockets.workers), .shm = &loop->shm};
-    loop->pipelines = calloc(config->pipeline_count + 1, sizeof(mc_pipeline *));
-    size_t sources = OWN_SOURCES + config->pipeline_count * MC_PIPELINE_SOURCES;
+    size_t sources = OWN_SOURCES + config->pipeline_count * MC_ENDS_SOURCES;
     loop->sources = calloc(sources, sizeof *loop->sources);
     if (!loop->core || !mc_outboxes_init(&loop->outboxes, mc_config_workers(config)) ||
-        !loop->pipelines || !loop->sources)
+        !loop->sources)
         return mc_fail_memory(err);
     if (config->shared_memory)
         mc_shm_server_open(&loop->shm, (size_t)config->limits.queue_bytes / 4 + 1);
@@ -73,10 +68,8 @@ mc_status mc_event_loop_open(mc_event_loop *loop, const mc_config *config,
                                               .context = loop,
                                               .refused_connections = mc_accept_guard_refusals,
                                               .dropped_log_lines = mc_log_dropped});
-    for (size_t i = 0; i < config->pipeline_count; i++) {
-        MC_TRY(mc_pipeline_new(config, (int32_t)i, loop->core, &loop->pipelines[i], err));
-        loop->pipeline_count++;
-    }
+    for (size_t i = 0; i < config->pipeline_count; i++)
+        MC_TRY(mc_pipelines_add(&loop->pipelines, config, &config->pipelines[i], loop->core, err));
     return MC_OK;
 }
 
@@ -84,13 +77,11 @@ void mc_event_loop_close(mc_event_loop *loop) {
     mc_client_socket_clear(&loop->clients);
     mc_outboxes_clear(&loop->outboxes);
     mc_launcher_destroy(&loop->launcher);
+    mc_pipelines_clear(&loop->pipelines);
     mc_core_destroy(&loop->core);
-    for (size_t i = 0; i < loop->pipeline_count; i++)
-        mc_pipeline_destroy(&loop->pipelines[i]);
     mc_sockets_close(&loop->sockets);
     mc_shm_server_close(&loop->shm);
     mc_shm_trim();
-    free(loop->pipelines);
     free(loop->sources);
 }
 
@@ -119,8 +110,7 @@ static void perform(mc_event_loop *loop, mc_action *action) {
     case MC_TO_PIPELINE:
         loop->trim_at_ms = loop->now_ms + IDLE_MS;
         loop->eventful = true;
-        mc_pipeline_reply(loop->pipelines[action->pipeline], &action->msg, action->id,
-                          loop->now_ms);
+        mc_pipeline_reply(action->pipeline, &action->msg, action->id, loop->now_ms);
         break;
     case MC_TO_WORKER:
         mc_outboxes_add(&loop->outboxes, action, loop->now_ms);
@@ -202,8 +192,7 @@ static void handle_command(mc_event_loop *loop, owner_pipe *owner) {
     mc_core_drain(loop->core);
     loop->draining = streq(command, "DRAIN");
     loop->clients.review_at_ms = 0;
-    for (size_t i = 0; i < loop->pipeline_count; i++)
-        mc_pipeline_drain(loop->pipelines[i], !streq(command, "DRAIN"), loop->now_ms);
+    mc_pipelines_drain(&loop->pipelines, !streq(command, "DRAIN"), loop->now_ms);
     if (streq(command, "DRAIN"))
         owner->awaits_drain = true;
     else
@@ -213,10 +202,7 @@ static void handle_command(mc_event_loop *loop, owner_pipe *owner) {
 }
 
 static bool is_drained(mc_event_loop *loop) {
-    for (size_t i = 0; i < loop->pipeline_count; i++)
-        if (!mc_pipeline_is_drained(loop->pipelines[i]))
-            return false;
-    return mc_core_pending(loop->core) == 0 &&
+    return mc_pipelines_are_drained(&loop->pipelines) && mc_core_pending(loop->core) == 0 &&
            (!loop->draining || mc_client_socket_flush(&loop->clients));
 }
 
@@ -242,9 +228,7 @@ static int64_t advance(mc_event_loop *loop) {
             mc_core_probe_returned(loop->core);
         mc_core_tick(loop->core, loop->now_ms);
         end_turn(loop);
-        next_ms = MC_NEVER;
-        for (size_t i = 0; i < loop->pipeline_count; i++)
-            next_ms = mc_sooner(next_ms, mc_pipeline_advance(loop->pipelines[i], loop->now_ms));
+        next_ms = mc_pipelines_advance(&loop->pipelines, loop->now_ms);
         next_ms = mc_sooner(next_ms, mc_core_tick(loop->core, loop->now_ms));
         loop->eventful = false;
         end_turn(loop);
@@ -265,13 +249,12 @@ static int64_t advance(mc_event_loop *loop) {
 
 static void serve_sources(mc_event_loop *loop, owner_pipe *owner, int64_t until_ms) {
     zmq_pollitem_t *sources = loop->sources;
-    size_t count = OWN_SOURCES;
-    for (size_t i = 0; i < loop->pipeline_count; i++)
-        count += mc_pipeline_sources(loop->pipelines[i], sources + count);
+    size_t count = OWN_SOURCES + mc_pipelines_sources(&loop->pipelines, sources + OWN_SOURCES);
     int64_t wait_ms = until_ms > loop->now_ms ? until_ms - loop->now_ms : 0;
     if (zmq_poll(sources, (int)count, mc_sooner(wait_ms, INT32_MAX)) <= 0)
         return;
     read_clock(loop);
+    mc_pipelines_polled(&loop->pipelines, sources + OWN_SOURCES);
     if (sources[WORKERS].revents)
         drain_socket(loop, MC_WORKER_SIDE);
     if (sources[EXITS].revents)
@@ -282,9 +265,6 @@ static void serve_sources(mc_event_loop *loop, owner_pipe *owner, int64_t until_
         mc_shm_server_serve(&loop->shm);
     if (sources[PIPE].revents)
         handle_command(loop, owner);
-    for (size_t at = OWN_SOURCES; at < count; at++)
-        for (size_t i = 0; sources[at].revents && i < loop->pipeline_count; i++)
-            mc_pipeline_readable(loop->pipelines[i], sources[at].socket);
 }
 
 void mc_event_loop_actor(zsock_t *pipe, void *argument) {

@@ -9,7 +9,7 @@
 #include "broker/io/shm_server.h"
 #include "broker/io/sockets.h"
 #include "broker/launch/launcher.h"
-#include "broker/pipeline/pipeline.h"
+#include "broker/pipelines.h"
 
 typedef struct {
     mc_sockets sockets;
@@ -18,8 +18,7 @@ typedef struct {
     mc_launcher *launcher;
     mc_client_socket clients;
     mc_outboxes outboxes;
-    mc_pipeline **pipelines;
-    size_t pipeline_count;
+    mc_pipelines pipelines;
     zmq_pollitem_t *sources;
     int64_t now_ms, now_us, trim_at_ms, sweep_at_ms;
     int64_t cpu_us, measured_at_us; /* the thread's own clock, and when it was read */

@@ -38,6 +38,7 @@ typedef struct {
 
 typedef struct mc_pipeline_config {
     const char *name;
+    bool has_from;
     mc_input_config from;
     mc_value steps; /* a list of requests, each of which gives one `result` */
 

@@ -93,6 +93,24 @@ void mc_copies_advance(mc_core *core, size_t budget) {
     actions->released = actions->copies.done;
 }
 
+void mc_actions_drop_replies(mc_actions *actions, const struct mc_pipeline *pipeline) {
+    size_t kept = actions->first;
+    for (size_t i = actions->first; i < actions->count; i++) {
+        if (actions->ready[i].pipeline == pipeline)
+            mc_action_clear(&actions->ready[i]);
+        else
+            actions->ready[kept++] = actions->ready[i];
+    }
+    actions->count = kept;
+    for (held_action *held = actions->held, *next; held; held = next) {
+        next = held->next;
+        if (held->action.pipeline != pipeline)
+            continue;
+        mc_action_clear(&held->action);
+        remove_held(actions, held);
+    }
+}
+
 void mc_actions_clear(mc_core *core) {
     mc_actions *actions = &core->actions;
     assert(actions->copies.done == actions->copies.added);

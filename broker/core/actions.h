@@ -26,6 +26,9 @@ bool mc_emit(mc_core *core, mc_action *action);
 bool mc_emit_after_copy(mc_core *core, mc_action *action, int64_t copy);
 bool mc_send_message(mc_core *core, const struct mc_worker *worker, mc_msg *msg);
 
+/* Takes back the replies to a pipeline, held or ready. */
+void mc_actions_drop_replies(mc_actions *actions, const struct mc_pipeline *pipeline);
+
 /* These encode a record, for a worker or for a peer on the workers' socket that has no rank. */
 bool mc_send_record(mc_core *core, const struct mc_worker *worker, mc_value record);
 bool mc_send_record_to(mc_core *core, mc_bytes address, mc_value record);

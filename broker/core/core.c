@@ -35,7 +35,7 @@ mc_core *mc_core_new(const mc_config *config, int64_t now_ms) {
                       .request_arena = mc_arena_new(),
                       .reply_arena = mc_arena_new()};
     if (!core->meshes || !core->workers || !core->request_arena || !core->reply_arena ||
-        !mc_clients_init(&core->clients, config->pipeline_count)) {
+        !mc_clients_init(&core->clients)) {
         mc_core_destroy(&core);
         return NULL;
     }

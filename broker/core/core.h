@@ -25,7 +25,7 @@ typedef enum {
 typedef struct {
     mc_action_kind kind;
     int32_t worker; /* -1 for a peer that has no rank */
-    int32_t pipeline;
+    struct mc_pipeline *pipeline;
     mc_log_level level;
     bool may_batch; /* the worker reads several records from one frame */
     mc_bytes address;
@@ -46,6 +46,13 @@ void mc_core_destroy(mc_core **core);
 void mc_core_from_client(mc_core *core, mc_msg *msg, int64_t now_ms);
 void mc_core_from_worker(mc_core *core, mc_msg *msg, int64_t now_ms);
 
+/* A pipeline is a client, whose replies are actions that name it. NULL when there is no memory. */
+typedef struct mc_client_entry mc_step_source;
+mc_step_source *mc_core_add_pipeline(mc_core *core, struct mc_pipeline *pipeline);
+
+/* Cancels its requests. No action names it afterwards. */
+void mc_core_remove_pipeline(mc_core *core, mc_step_source **source);
+
 /* What a pipeline and the core tell each other about one step. */
 typedef struct {
     /* With this, a stateful op is refused with MC_WORKER_LOST if one of its workers has restarted
@@ -55,10 +62,11 @@ typedef struct {
     int32_t concurrency; /* the core's: how many of the step's requests can run at one time */
 } mc_step_link;
 
-/* Admits a step of one of the config's pipelines, even while draining; a refusal is returned, and
+/* Admits a step of a pipeline, even while draining; a refusal is returned, and
  * gets no reply. `split` changes the request's arguments, and `arena` holds the pieces. */
-mc_status mc_core_from_pipeline(mc_core *core, int32_t pipeline, mc_arena *arena, mc_value request,
-                                mc_step_link *step, int64_t now_ms, mc_error *err);
+mc_status mc_core_from_pipeline(mc_core *core, mc_step_source *source, mc_arena *arena,
+                                mc_value request, mc_step_link *step, int64_t now_ms,
+                                mc_error *err);
 
 /* Gives what the core cannot know of `broker.status`: `pipelines`, and two of the `counters`. */
 typedef struct {

@@ -1,8 +1,8 @@
 /* Finished messages leave in order: to every output, or to `errors`. */
 #include "broker/pipeline/internal.h"
 #include "codec/base/log.h"
-#include "codec/protocol/worker_link.h"
 
+#include <stdlib.h>
 #include <utlist.h>
 
 enum { LOG_EVERY_MS = 1000, DEAD_LETTER_OVERHEAD = 512 };
@@ -19,58 +19,50 @@ static void remove_dead_letter(mc_pipeline *pipeline) {
 void mc_pipeline_clear_dead_letters(mc_pipeline *pipeline) {
     while (pipeline->dead_letters) {
         remove_dead_letter(pipeline);
-        pipeline->errors.dropped++;
+        pipeline->ports.errors->dropped++;
     }
     assert(pipeline->dead_letter_bytes == 0);
-    if (pipeline->errors.dropped)
+    if (pipeline->ports.errors && pipeline->ports.errors->dropped)
         mc_log_warning("pipeline %s: %lld failed messages were not taken from its errors socket",
-                       pipeline->config->name, (long long)pipeline->errors.dropped);
+                       pipeline->config->name, (long long)pipeline->ports.errors->dropped);
 }
 
 static void send_dead_letters(mc_pipeline *pipeline) {
+    mc_output_port *errors = pipeline->ports.errors;
     while (pipeline->dead_letters) {
-        mc_offer offer = mc_pipeline_output_offer(&pipeline->errors, &pipeline->dead_letters->msg);
+        mc_offer offer = errors->ops->offer(errors, &pipeline->dead_letters->msg, &(mc_error){0});
         if (offer == MC_OFFER_FULL) {
             pipeline->blocked = true;
             return;
         }
-        if (offer == MC_OFFER_NO_SUBSCRIBER)
-            pipeline->errors.dropped++;
+        if (offer == MC_OFFER_SENT)
+            errors->sent++;
+        else
+            errors->dropped++;
         pipeline->moved_ms = pipeline->now_ms;
         remove_dead_letter(pipeline);
     }
 }
 
-/* The map has no frames of its own, so the input's map still names the right ones, counting from
- * itself. */
-static mc_status write_dead_letter(mc_pipeline *pipeline, mc_pipeline_item *item, mc_msg *out,
-                                   mc_error *err) {
-    mc_pair pairs[2];
-    mc_value map = MC_MAP_OF(
-        mc_entry("error", mc_error_to_value(pairs, item->failure->code, item->failure->text)),
-        mc_entry("meta", item->message.meta.kind ? item->message.meta : mc_map_over(NULL, 0)));
-    MC_TRY(mc_pipeline_output_start(&pipeline->errors, &item->message.topic, out, err));
-    MC_TRY(mc_encode(map, MC_FRAMES_NEVER, out, err));
-    return mc_msg_share(&item->message.frames, out, err);
-}
-
 /* Dead letters wait for a consumer that is late or slow, but only within their share of the buffer.
  */
 static void queue_dead_letter(mc_pipeline *pipeline, mc_pipeline_item *item) {
+    mc_output_port *errors = pipeline->ports.errors;
     size_t bytes = mc_msg_bytes(&item->message.topic) + mc_value_bytes(item->message.meta) +
                    mc_msg_bytes(&item->message.frames) + DEAD_LETTER_OVERHEAD;
-    bool fits = !pipeline->dead_letters ||
-                pipeline->dead_letter_bytes + bytes <= pipeline->errors.budget_bytes;
+    bool fits =
+        !pipeline->dead_letters || pipeline->dead_letter_bytes + bytes <= errors->budget_bytes;
     mc_dead_letter *letter = fits ? calloc(1, sizeof *letter) : NULL;
     mc_error err;
-    if (letter && write_dead_letter(pipeline, item, &letter->msg, &err) == MC_OK) {
+    if (letter && errors->ops->write_failure(errors, &item->message, item->failure, &letter->msg,
+                                             &err) == MC_OK) {
         letter->bytes = bytes;
         pipeline->dead_letter_bytes += bytes;
         DL_APPEND(pipeline->dead_letters, letter);
         send_dead_letters(pipeline);
         return;
     }
-    pipeline->errors.dropped++;
+    errors->dropped++;
     if (letter)
         mc_msg_clear(&letter->msg);
     free(letter);
@@ -95,10 +87,8 @@ static mc_status write_outputs(mc_pipeline *pipeline, mc_pipeline_item *item, mc
     if (!item->written)
         return mc_fail_memory(err);
     for (size_t i = 0; i < pipeline->config->to_count; i++) {
-        MC_TRY(mc_pipeline_output_start(&pipeline->outputs[i], &item->message.topic,
-                                        &item->written[i], err));
-        MC_TRY(mc_format_write(&pipeline->config->to[i].socket, item->arena, item->message.x,
-                               item->message.meta, &item->written[i], err));
+        mc_output_port *output = pipeline->ports.to[i];
+        MC_TRY(output->ops->write(output, item->arena, &item->message, &item->written[i], err));
     }
     return MC_OK;
 }
@@ -106,19 +96,21 @@ static mc_status write_outputs(mc_pipeline *pipeline, mc_pipeline_item *item, mc
 /* False if an output is making it wait. */
 static bool send_outputs(mc_pipeline *pipeline, mc_pipeline_item *item) {
     for (; item->next_output < pipeline->config->to_count; item->next_output++) {
-        mc_pipeline_output *output = &pipeline->outputs[item->next_output];
-        mc_offer offer = mc_pipeline_output_offer(output, &item->written[item->next_output]);
-        if (offer == MC_OFFER_FULL && output->config->when_full == MC_WHEN_FULL_WAIT)
+        mc_output_port *output = pipeline->ports.to[item->next_output];
+        mc_error err;
+        mc_offer offer = output->ops->offer(output, &item->written[item->next_output], &err);
+        if (offer == MC_OFFER_FULL &&
+            pipeline->config->to[item->next_output].when_full == MC_WHEN_FULL_WAIT)
             return false;
-        if (offer != MC_OFFER_SENT) {
+        if (offer == MC_OFFER_SENT) {
+            output->sent++;
+        } else {
             output->dropped++;
             item->dropped = true;
         }
+        if (offer == MC_OFFER_FAILED && !item->failure)
+            mc_pipeline_item_fail(item, &err);
     }
-    if (item->dropped)
-        pipeline->dropped++;
-    else
-        pipeline->out++;
     return true;
 }
 
@@ -130,15 +122,21 @@ void mc_pipeline_deliver(mc_pipeline *pipeline) {
         if (!item->failure && item->step < pipeline->config->steps.size)
             return;
         assert(!item->running);
-        if (!item->failure && !item->written && write_outputs(pipeline, item, &err))
+        if (!item->failure && !item->written && write_outputs(pipeline, item, &err)) {
             mc_pipeline_item_fail(item, &err);
-        if (item->failure) {
-            count_failure(pipeline, item);
-        } else if (!send_outputs(pipeline, item)) {
+            item->next_output = pipeline->config->to_count;
+        }
+        if (item->written && !send_outputs(pipeline, item)) {
             pipeline->blocked = true;
             pipeline->waits_for_consumer = true;
             return;
         }
+        if (item->failure)
+            count_failure(pipeline, item);
+        else if (item->dropped)
+            pipeline->dropped++;
+        else
+            pipeline->out++;
         mc_pipeline_remove_first(pipeline);
         mc_pipeline_assert_balance(pipeline);
     }

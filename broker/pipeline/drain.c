@@ -5,7 +5,6 @@
  * may be a backlog from a producer that has finished. So that time starts only once the pipeline
  * has taken as much as can have been on its way, or no longer waits for a consumer. */
 #include "broker/pipeline/internal.h"
-#include "broker/pipeline/peers.h"
 #include "codec/base/log.h"
 
 enum {
@@ -18,25 +17,21 @@ enum {
 };
 
 static bool may_be_backlog(mc_pipeline *pipeline) {
-    const mc_pipeline_input *input = &pipeline->input;
-    if (input->received - pipeline->received_at_drain <= PRODUCER_QUEUE + input->config->read_ahead)
+    const mc_input_port *input = pipeline->ports.input;
+    if (input->received - pipeline->received_at_drain <=
+        PRODUCER_QUEUE + pipeline->config->from.read_ahead)
         pipeline->queued_until_bytes = input->received_bytes;
     return input->received_bytes - pipeline->queued_until_bytes < KERNEL_BYTES;
 }
 
-/* On a busy host, QUIET_MS can pass without the broker or libzmq's thread having had a turn. */
-static bool has_unread_input(const mc_pipeline_socket *socket) {
-    return mc_peers_kernel_bytes(socket) > 0 || zsock_events(socket->zsock) & ZMQ_POLLIN;
-}
-
 static void advance_input(mc_pipeline *pipeline) {
+    mc_input_port *input = pipeline->ports.input;
     int64_t now_ms = pipeline->now_ms;
     bool is_still_stalled =
         pipeline->first == pipeline->first_at_drain && !mc_pipeline_has_room(pipeline);
     if ((may_be_backlog(pipeline) && pipeline->waits_for_consumer) || is_still_stalled)
         pipeline->drain_ms = now_ms;
-    bool is_quiet =
-        now_ms - pipeline->input_at_ms >= QUIET_MS && !has_unread_input(&pipeline->input.socket);
+    bool is_quiet = now_ms - pipeline->input_at_ms >= QUIET_MS && !input->ops->has_unread(input);
     if (!is_quiet && now_ms - pipeline->drain_ms < DRAIN_INPUT_MS)
         return;
     if (!is_quiet)
@@ -45,28 +40,31 @@ static void advance_input(mc_pipeline *pipeline) {
     mc_pipeline_close_input(pipeline);
 }
 
-/* A slow reader may need long for one message, so bytes count as movement. Those in the kernel are
- * waited for too: once the socket is closed, a heartbeat of the consumer's would reset it. */
-static bool is_delivering(mc_pipeline *pipeline, mc_pipeline_output *output) {
-    size_t bytes = mc_meter_bytes(output->unsent) + mc_peers_kernel_bytes(&output->socket);
-    if (bytes != output->undelivered_bytes) {
-        output->flowed_ms = pipeline->now_ms;
+/* A slow reader may need long for one message, so bytes count as movement. */
+static bool is_delivering(mc_pipeline *pipeline, size_t index) {
+    const mc_pipeline_config *config = pipeline->config;
+    bool is_errors = index == config->to_count;
+    const mc_output_port *output = is_errors ? pipeline->ports.errors : pipeline->ports.to[index];
+    mc_output_flow *flow = &pipeline->flows[index];
+    size_t bytes = output ? output->ops->undelivered_bytes(output) : 0;
+    if (bytes != flow->bytes) {
+        flow->changed_ms = pipeline->now_ms;
         pipeline->moved_ms = pipeline->now_ms;
     }
-    output->undelivered_bytes = bytes;
-    bool waits = output != &pipeline->errors && output->config->when_full == MC_WHEN_FULL_WAIT;
-    return bytes && (waits || pipeline->now_ms - output->flowed_ms <= PATIENCE_MS);
+    flow->bytes = bytes;
+    bool waits = !is_errors && config->to[index].when_full == MC_WHEN_FULL_WAIT;
+    return bytes && (waits || pipeline->now_ms - flow->changed_ms <= PATIENCE_MS);
 }
 
 void mc_pipeline_advance_drain(mc_pipeline *pipeline) {
     assert(pipeline->state == MC_PIPELINE_DRAINING);
     bool delivering = false;
-    for (size_t i = 0; i < mc_pipeline_output_count(pipeline); i++)
-        delivering |= is_delivering(pipeline, mc_pipeline_output_at(pipeline, i));
-    if (!pipeline->input.closing)
+    for (size_t i = 0; i <= pipeline->config->to_count; i++)
+        delivering |= is_delivering(pipeline, i);
+    if (!pipeline->ports.input->closing)
         advance_input(pipeline);
     int64_t still_ms = pipeline->now_ms - pipeline->moved_ms;
-    bool finished = pipeline->input.closing && !pipeline->has_input &&
+    bool finished = pipeline->ports.input->closing && !pipeline->ports.input->ready &&
                     pipeline->first == pipeline->next && !delivering &&
                     (!pipeline->dead_letters || still_ms > PATIENCE_MS);
     if (finished || still_ms > pipeline->timeout_ms)
@@ -81,7 +79,7 @@ void mc_pipeline_drain(mc_pipeline *pipeline, bool at_once, int64_t now_ms) {
         pipeline->input_at_ms = now_ms;
         pipeline->moved_ms = now_ms;
         pipeline->first_at_drain = pipeline->first;
-        pipeline->received_at_drain = pipeline->input.received;
+        pipeline->received_at_drain = pipeline->ports.input->received;
     }
     mc_error err;
     /* Before the workers are up it has taken nothing. */

@@ -9,8 +9,6 @@
 #ifndef MC_BROKER_PIPELINE_INTERNAL_H
 #define MC_BROKER_PIPELINE_INTERNAL_H
 
-#include "broker/pipeline/input.h"
-#include "broker/pipeline/output.h"
 #include "broker/pipeline/pipeline.h"
 
 enum { MC_PIPELINE_RING = 1024 };
@@ -45,18 +43,24 @@ typedef struct mc_dead_letter {
     size_t bytes;
 } mc_dead_letter;
 
+/* In a drain: what an output has not delivered, and when that last changed. */
+typedef struct {
+    size_t bytes;
+    int64_t changed_ms;
+} mc_output_flow;
+
 /* It only moves down this list. */
 typedef enum { MC_PIPELINE_RUNNING, MC_PIPELINE_DRAINING, MC_PIPELINE_DRAINED } mc_pipeline_state;
 
 struct mc_pipeline {
     const mc_pipeline_config *config;
     int64_t timeout_ms;
-    int32_t number;
     mc_core *core;
+    mc_step_source *source;   /* what the core knows it as */
     int64_t now_ms, moved_ms; /* when a message last moved */
 
-    mc_pipeline_input input;
-    mc_pipeline_output *outputs, errors;
+    mc_ports ports;
+    mc_output_flow flows[MC_MOST_PIPELINE_OUTPUTS + 1]; /* `errors` is last */
     mc_dead_letter *dead_letters;
     size_t dead_letter_bytes;
 
@@ -64,8 +68,6 @@ struct mc_pipeline {
     mc_pipeline_item *ring[MC_PIPELINE_RING];
     int64_t first, next; /* the oldest item, and the count of all that came in */
     size_t bytes;        /* of the items and their results */
-    bool has_input;      /* the input may have more, without another poll */
-    bool has_events;     /* libzmq has news of a connection */
     bool blocked;        /* by something that no poll will announce */
 
     int64_t out, failed, dropped; /* how the items before `first` ended */
@@ -91,15 +93,6 @@ static inline void mc_pipeline_assert_balance(const mc_pipeline *pipeline) {
     assert(pending >= 0 && pending <= MC_PIPELINE_RING);
     assert(pipeline->next == pipeline->out + pipeline->failed + pipeline->dropped + pending);
     assert((pending == 0) == (pipeline->bytes == 0));
-}
-
-/* Its outputs, and then `errors` if it has that. */
-static inline size_t mc_pipeline_output_count(const mc_pipeline *pipeline) {
-    return pipeline->config->to_count + (pipeline->config->errors ? 1 : 0);
-}
-
-static inline mc_pipeline_output *mc_pipeline_output_at(mc_pipeline *pipeline, size_t index) {
-    return index < pipeline->config->to_count ? &pipeline->outputs[index] : &pipeline->errors;
 }
 
 /* pipeline.c */

@@ -1,30 +1,19 @@
-/* One running pipeline. It lives on the broker's thread, and is a client of its core. */
+/* The logic of one pipeline. It is a client of the core, and like the core it reads no clock, and
+ * apart from the log does no I/O: messages come and go through its ports. */
 #ifndef MC_BROKER_PIPELINE_PIPELINE_H
 #define MC_BROKER_PIPELINE_PIPELINE_H
 
-#include "broker/config/pipeline.h"
 #include "broker/core/core.h"
-
-#include <czmq.h>
+#include "broker/pipeline/ports.h"
 
 typedef struct mc_pipeline mc_pipeline;
 
-/* The most poll items that one pipeline needs: three for each output, its input and `errors`. */
-#define MC_PIPELINE_SOURCES (3 * ((size_t)MC_MOST_PIPELINE_OUTPUTS + 2))
+/* The config, the ports and the core must outlive it. */
+mc_status mc_pipeline_new(const mc_pipeline_config *config, const mc_limits *limits,
+                          const mc_ports *ports, mc_core *core, mc_pipeline **out, mc_error *err);
 
-/* Binds and connects the sockets of the config's pipeline `number`. */
-mc_status mc_pipeline_new(const mc_config *config, int32_t number, mc_core *core, mc_pipeline **out,
-                          mc_error *err);
-
-/* Logs what it has taken in and not passed on. */
+/* Cancels its requests, and logs what it has taken in and not passed on. */
 void mc_pipeline_destroy(mc_pipeline **pipeline);
-
-/* Fills in what to poll for now, and gives the count. */
-size_t mc_pipeline_sources(mc_pipeline *pipeline, zmq_pollitem_t *sources);
-
-/* A poll found this socket readable, or with NULL a descriptor. It need not be one of this
- * pipeline's. */
-void mc_pipeline_readable(mc_pipeline *pipeline, const void *socket);
 
 /* The core's reply about the message with this number, which it clears. An empty one stands for a
  * reply that there was no memory for. */

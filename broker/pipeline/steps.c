@@ -19,7 +19,7 @@ static mc_status submit(mc_pipeline *pipeline, int64_t number, mc_pipeline_item 
         request = mc_map_with(arena, request, "meta", item->message.meta);
     mc_status status = mc_arena_check(arena, err);
     if (status == MC_OK)
-        status = mc_core_from_pipeline(pipeline->core, pipeline->number, arena, request,
+        status = mc_core_from_pipeline(pipeline->core, pipeline->source, arena, request,
                                        &progress->link, pipeline->now_ms, err);
     mc_arena_destroy(&arena);
     return status;

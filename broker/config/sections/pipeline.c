@@ -160,6 +160,7 @@ static mc_status read_steps(mc_loader *in, const mc_yaml *node, void *section) {
 
 static mc_status read_from(mc_loader *in, const mc_yaml *node, void *section) {
     mc_pipeline_config *pipeline = section;
+    pipeline->has_from = true;
     return mc_config_input(in, node, &pipeline->from);
 }
 

@@ -9,13 +9,28 @@ enum {
     METER_STEP_BYTES = 16 << 10
 };
 
-bool mc_clients_init(mc_clients *clients, size_t pipeline_count) {
-    *clients = (mc_clients){.pipelines = calloc(pipeline_count + 1, sizeof *clients->pipelines),
-                            .unread = mc_meter_new(NULL)};
-    for (size_t i = 0; clients->pipelines && i < pipeline_count; i++)
-        clients->pipelines[i] =
-            (mc_client_entry){.kind = MC_CLIENT_PIPELINE, .pipeline = (int32_t)i};
-    return clients->pipelines && clients->unread;
+bool mc_clients_init(mc_clients *clients) {
+    *clients = (mc_clients){.unread = mc_meter_new(NULL)};
+    return clients->unread != NULL;
+}
+
+mc_step_source *mc_core_add_pipeline(mc_core *core, struct mc_pipeline *pipeline) {
+    (void)core;
+    mc_client_entry *client = malloc(sizeof *client);
+    if (client)
+        *client = (mc_client_entry){.kind = MC_CLIENT_PIPELINE, .pipeline = pipeline};
+    return client;
+}
+
+void mc_core_remove_pipeline(mc_core *core, mc_step_source **source) {
+    mc_client_entry *client = *source;
+    if (!client)
+        return;
+    while (client->requests)
+        mc_request_stop(core, client->requests, MC_CANCELLED, "its pipeline has ended");
+    mc_actions_drop_replies(&core->actions, client->pipeline);
+    free(client);
+    *source = NULL;
 }
 
 static void forget(mc_clients *clients, mc_client_entry *client) {
@@ -32,7 +47,6 @@ void mc_clients_clear(mc_clients *clients) {
         forget(clients, client);
     }
     mc_meter_destroy(&clients->unread);
-    free(clients->pipelines);
 }
 
 /* A ROUTER does not say when a peer leaves, so idle clients are forgotten as the table doubles. */

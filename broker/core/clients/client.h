@@ -13,14 +13,14 @@ typedef enum { MC_CLIENT_SOCKET, MC_CLIENT_PIPELINE } mc_client_kind;
 
 typedef struct mc_client_entry {
     mc_client_kind kind;
-    int32_t pipeline;            /* its number */
-    mc_bytes address;            /* on the socket */
-    struct mc_request *requests; /* those that have not ended */
-    size_t pending_bytes;        /* what those cost at admission */
-    mc_meter *unread;            /* NULL for a pipeline, which bounds what it holds itself */
-    size_t unmetered_bytes;      /* of small replies since the last one that was charged */
-    int64_t awaited_copy;        /* by its last reply; see actions.h */
-    int32_t warnings;            /* refusals since it stopped reading */
+    struct mc_pipeline *pipeline; /* or NULL */
+    mc_bytes address;             /* on the socket */
+    struct mc_request *requests;  /* those that have not ended */
+    size_t pending_bytes;         /* what those cost at admission */
+    mc_meter *unread;             /* NULL for a pipeline, which bounds what it holds itself */
+    size_t unmetered_bytes;       /* of small replies since the last one that was charged */
+    int64_t awaited_copy;         /* by its last reply; see actions.h */
+    int32_t warnings;             /* refusals since it stopped reading */
     int64_t undelivered_replies;
     int64_t refused_for_room;
     struct mc_id_entry *by_id; /* id_index.c */
@@ -28,14 +28,14 @@ typedef struct mc_client_entry {
 } mc_client_entry;
 
 typedef struct {
-    mc_client_entry *by_address, *pipelines;
+    mc_client_entry *by_address;
     size_t sweep_at_count;
     int64_t refused_for_room;
     mc_meter *unread; /* by all of them */
 } mc_clients;
 
 /* False when there is no memory. Clear it after that too. */
-bool mc_clients_init(mc_clients *clients, size_t pipeline_count);
+bool mc_clients_init(mc_clients *clients);
 void mc_clients_clear(mc_clients *clients);
 
 /* Adds it if it is new. NULL when there is no memory. */

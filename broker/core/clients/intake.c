@@ -125,10 +125,11 @@ static mc_status check_restarts(const mc_target *target, int64_t *starts, mc_err
     return MC_OK;
 }
 
-mc_status mc_core_from_pipeline(mc_core *core, int32_t pipeline, mc_arena *arena, mc_value request,
-                                mc_step_link *step, int64_t now_ms, mc_error *err) {
+mc_status mc_core_from_pipeline(mc_core *core, mc_step_source *source, mc_arena *arena,
+                                mc_value request, mc_step_link *step, int64_t now_ms,
+                                mc_error *err) {
     core->now_ms = now_ms;
-    mc_requester requester = {.client = &core->clients.pipelines[pipeline],
+    mc_requester requester = {.client = source,
                               .keys = mc_request_keys_default(core->config->limits.timeout_ms),
                               .bytes = mc_value_bytes(request),
                               .arena = arena};

@@ -1,6 +1,6 @@
-#include "broker/pipeline/input.h"
+#include "broker/pipeline/ends/input.h"
 
-#include "broker/pipeline/peers.h"
+#include "broker/pipeline/ends/peers.h"
 #include "codec/base/log.h"
 #include "transport/frames.h"
 
@@ -20,17 +20,6 @@ static void subscribe(zsock_t *socket, const mc_input_config *config) {
         zsock_set_subscribe(socket, "");
     for (size_t i = 0; i < config->topic_count; i++)
         zsock_set_subscribe(socket, config->topics[i]);
-}
-
-mc_status mc_pipeline_input_open(mc_pipeline_input *input, const mc_input_config *config,
-                                 const char *pipeline, size_t message_bytes, mc_error *err) {
-    input->config = config;
-    MC_TRY(mc_format_reader_open(&input->reader, &config->socket, message_bytes, err));
-    MC_TRY(mc_pipeline_socket_open(&input->socket, &config->socket, pipeline, "from", err));
-    zsock_set_rcvhwm(input->socket.zsock, (int)config->read_ahead);
-    if (config->socket.pattern == MC_PATTERN_PUB_SUB)
-        subscribe(input->socket.zsock, config);
-    return mc_pipeline_socket_attach(&input->socket, err);
 }
 
 void mc_pipeline_input_close(mc_pipeline_input *input) {
@@ -65,7 +54,8 @@ static mc_status count_missed(mc_pipeline_input *input, mc_stream_message *messa
     topic_sequence *sequence = (topic_sequence *)entry;
     if (sequence->started && number > sequence->last_number) {
         int64_t gap = number - sequence->last_number - 1;
-        input->missed = gap > INT64_MAX - input->missed ? INT64_MAX : input->missed + gap;
+        input->port.missed =
+            gap > INT64_MAX - input->port.missed ? INT64_MAX : input->port.missed + gap;
     }
     sequence->started = true;
     sequence->last_number = number;
@@ -76,13 +66,13 @@ static mc_status count_missed(mc_pipeline_input *input, mc_stream_message *messa
 static mc_status next_message(mc_pipeline_input *input, mc_arena *arena, mc_stream_message *out,
                               mc_error *err) {
     for (int receives = 0;; receives++) {
-        MC_TRY(mc_format_read_kept(&input->reader, input->closing, arena, out, err));
-        if (out->frames.count || input->closing || receives == MOST_RECEIVES)
+        MC_TRY(mc_format_read_kept(&input->reader, input->port.closing, arena, out, err));
+        if (out->frames.count || input->port.closing || receives == MOST_RECEIVES)
             return MC_OK;
         if (!mc_frames_receive(zsock_resolve(input->socket.zsock), &out->frames))
             return MC_OK;
-        input->received++;
-        input->received_bytes += (int64_t)mc_msg_bytes(&out->frames) + FRAME_HEADER_BYTES;
+        input->port.received++;
+        input->port.received_bytes += (int64_t)mc_msg_bytes(&out->frames) + FRAME_HEADER_BYTES;
         if (out->frames.count == 0) /* there was no memory for its frames */
             return mc_fail_memory(err);
         MC_TRY(mc_format_read(&input->reader, arena, out, err));
@@ -91,8 +81,8 @@ static mc_status next_message(mc_pipeline_input *input, mc_arena *arena, mc_stre
     }
 }
 
-mc_status mc_pipeline_input_next(mc_pipeline_input *input, mc_arena *arena, mc_stream_message *out,
-                                 mc_error *err) {
+static mc_status next(mc_input_port *port, mc_arena *arena, mc_stream_message *out, mc_error *err) {
+    mc_pipeline_input *input = (mc_pipeline_input *)port;
     mc_status status = next_message(input, arena, out, err);
     if (!input->config->sequence || out->frames.count == 0)
         return status;
@@ -101,4 +91,23 @@ mc_status mc_pipeline_input_next(mc_pipeline_input *input, mc_arena *arena, mc_s
     /* A bad message was not missed, and its own fault is the one to report. */
     count_missed(input, out, &(mc_error){0});
     return status;
+}
+
+/* On a busy host, a drain's quiet time can pass without libzmq's thread having had a turn. */
+static bool has_unread(mc_input_port *port) {
+    const mc_pipeline_socket *socket = &((mc_pipeline_input *)port)->socket;
+    return mc_peers_kernel_bytes(socket) > 0 || zsock_events(socket->zsock) & ZMQ_POLLIN;
+}
+
+mc_status mc_pipeline_input_open(mc_pipeline_input *input, const mc_input_config *config,
+                                 const char *pipeline, size_t message_bytes, mc_error *err) {
+    static const mc_input_ops ops = {.next = next, .has_unread = has_unread};
+    input->port.ops = &ops;
+    input->config = config;
+    MC_TRY(mc_format_reader_open(&input->reader, &config->socket, message_bytes, err));
+    MC_TRY(mc_pipeline_socket_open(&input->socket, &config->socket, pipeline, "from", err));
+    zsock_set_rcvhwm(input->socket.zsock, (int)config->read_ahead);
+    if (config->socket.pattern == MC_PATTERN_PUB_SUB)
+        subscribe(input->socket.zsock, config);
+    return mc_pipeline_socket_attach(&input->socket, err);
 }

@@ -1,7 +1,7 @@
-#include "broker/pipeline/socket.h"
+#include "broker/pipeline/ends/socket.h"
 
 #include "broker/io/sockets.h"
-#include "broker/pipeline/peers.h"
+#include "broker/pipeline/ends/peers.h"
 #include "transport/socket_monitor.h"
 
 static int zmq_type(const mc_socket_config *config) {

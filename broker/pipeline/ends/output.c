@@ -1,9 +1,10 @@
 /* A PUB socket drops without a word, both when a subscriber is behind and when there is none. So
  * this is an XPUB that refuses the first, and whose subscriptions show the second. */
-#include "broker/pipeline/output.h"
+#include "broker/pipeline/ends/output.h"
 
-#include "broker/pipeline/peers.h"
+#include "broker/pipeline/ends/peers.h"
 #include "codec/base/log.h"
+#include "codec/protocol/worker_link.h"
 #include "transport/frames.h"
 
 #include <utlist.h>
@@ -29,24 +30,6 @@ static void handle_absent_peers(mc_pipeline_output *output) {
     zsock_set_immediate(output->socket.zsock, !output->waits_for_peer);
 }
 
-mc_status mc_pipeline_output_open(mc_pipeline_output *output, const mc_output_config *config,
-                                  const char *pipeline, const char *role, size_t budget_bytes,
-                                  mc_error *err) {
-    output->config = config;
-    output->budget_bytes = budget_bytes;
-    output->unsent = mc_meter_new(NULL);
-    output->unsent_messages = mc_meter_new(NULL);
-    if (!output->unsent || !output->unsent_messages)
-        return mc_fail_memory(err);
-    MC_TRY(mc_pipeline_socket_open(&output->socket, &config->socket, pipeline, role, err));
-    output->commands_fd = zsock_fd(output->socket.zsock);
-    handle_absent_peers(output);
-    if (config->socket.pattern == MC_PATTERN_PUB_SUB)
-        zmq_setsockopt(zsock_resolve(output->socket.zsock), ZMQ_XPUB_NODROP, &(int){1},
-                       sizeof(int));
-    return mc_pipeline_socket_attach(&output->socket, err);
-}
-
 /* libzmq's own linger would discard the rest uncounted. */
 static void linger(mc_pipeline_output *output, int64_t until_ms) {
     while (mc_meter_bytes(output->unsent_messages) && zclock_mono() < until_ms)
@@ -61,7 +44,7 @@ static void linger(mc_pipeline_output *output, int64_t until_ms) {
 }
 
 void mc_pipeline_output_close(mc_pipeline_output *output, int64_t until_ms) {
-    if (output->sent)
+    if (output->port.sent)
         linger(output, until_ms);
     for (mc_subscription *next; output->subscriptions; output->subscriptions = next) {
         next = output->subscriptions->next;
@@ -128,8 +111,9 @@ static bool has_subscriber(const mc_pipeline_output *output, mc_bytes first) {
     return false;
 }
 
-mc_status mc_pipeline_output_start(const mc_pipeline_output *output, mc_msg *topic, mc_msg *out,
-                                   mc_error *err) {
+/* Starts a message with the topic that this output gives one that came with `topic`. */
+static mc_status start_message(const mc_pipeline_output *output, mc_msg *topic, mc_msg *out,
+                               mc_error *err) {
     const char *own = output->config->topic;
     mc_bytes frame;
     if (!own)
@@ -140,19 +124,43 @@ mc_status mc_pipeline_output_start(const mc_pipeline_output *output, mc_msg *top
                                                    : mc_fail_memory(err);
 }
 
-mc_offer mc_pipeline_output_offer(mc_pipeline_output *output, mc_msg *msg) {
+static bool takes_bare(const mc_output_port *port) {
+    return ((const mc_pipeline_output *)port)->config->socket.format->carries_any_value;
+}
+
+static mc_status write_message(mc_output_port *port, mc_arena *arena, mc_stream_message *message,
+                               mc_msg *out, mc_error *err) {
+    const mc_pipeline_output *output = (mc_pipeline_output *)port;
+    MC_TRY(start_message(output, &message->topic, out, err));
+    return mc_format_write(&output->config->socket, arena, message->x, message->meta, out, err);
+}
+
+/* The map has no frames of its own, so the input's map still names the right ones, counting from
+ * itself. */
+static mc_status write_failure(mc_output_port *port, mc_stream_message *message,
+                               const mc_error *failure, mc_msg *out, mc_error *err) {
+    mc_pair pairs[2];
+    mc_value map =
+        MC_MAP_OF(mc_entry("error", mc_error_to_value(pairs, failure->code, failure->text)),
+                  mc_entry("meta", message->meta.kind ? message->meta : mc_map_over(NULL, 0)));
+    MC_TRY(start_message((mc_pipeline_output *)port, &message->topic, out, err));
+    MC_TRY(mc_encode(map, MC_FRAMES_NEVER, out, err));
+    return mc_msg_share(&message->frames, out, err);
+}
+
+static mc_offer offer(mc_output_port *port, mc_msg *msg, mc_error *err) {
+    mc_pipeline_output *output = (mc_pipeline_output *)port;
     size_t held = mc_meter_bytes(output->unsent);
     size_t bytes = mc_msg_bytes(msg) + (size_t)msg->count * FRAME_OVERHEAD;
     mc_msg copy = {0};
-    mc_error err;
     if (output->config->socket.pattern == MC_PATTERN_PUB_SUB &&
         !has_subscriber(output, *mc_msg_frames(msg)))
-        return MC_OFFER_NO_SUBSCRIBER;
+        return MC_OFFER_LOST;
     bool sent = (!output->waits_for_peer || mc_peers_any(&output->socket)) &&
-                (held == 0 || held + bytes <= output->budget_bytes) &&
-                mc_msg_share(msg, &copy, &err) == MC_OK &&
-                mc_meter_charge(output->unsent, bytes, &copy, &err) == MC_OK &&
-                mc_meter_charge(output->unsent_messages, 1, &copy, &err) == MC_OK &&
+                (held == 0 || held + bytes <= output->port.budget_bytes) &&
+                mc_msg_share(msg, &copy, err) == MC_OK &&
+                mc_meter_charge(output->unsent, bytes, &copy, err) == MC_OK &&
+                mc_meter_charge(output->unsent_messages, 1, &copy, err) == MC_OK &&
                 mc_frames_send(zsock_resolve(output->socket.zsock), NULL, 0, &copy);
     mc_msg_clear(&copy);
     if (!sent) {
@@ -162,6 +170,41 @@ mc_offer mc_pipeline_output_offer(mc_pipeline_output *output, mc_msg *msg) {
         return MC_OFFER_FULL;
     }
     output->full_since_ms = 0;
-    output->sent++;
     return MC_OFFER_SENT;
+}
+
+static size_t held_bytes(const mc_output_port *port) {
+    return mc_meter_bytes(((const mc_pipeline_output *)port)->unsent);
+}
+
+/* Those in the kernel count too: once the socket is closed, a heartbeat of the consumer's would
+ * reset the connection. */
+static size_t undelivered_bytes(const mc_output_port *port) {
+    return held_bytes(port) + mc_peers_kernel_bytes(&((const mc_pipeline_output *)port)->socket);
+}
+
+static const mc_output_ops socket_ops = {.takes_bare = takes_bare,
+                                         .write = write_message,
+                                         .write_failure = write_failure,
+                                         .offer = offer,
+                                         .held_bytes = held_bytes,
+                                         .undelivered_bytes = undelivered_bytes};
+
+mc_status mc_pipeline_output_open(mc_pipeline_output *output, const mc_output_config *config,
+                                  const char *pipeline, const char *role, size_t budget_bytes,
+                                  mc_error *err) {
+    output->port.ops = &socket_ops;
+    output->config = config;
+    output->port.budget_bytes = budget_bytes;
+    output->unsent = mc_meter_new(NULL);
+    output->unsent_messages = mc_meter_new(NULL);
+    if (!output->unsent || !output->unsent_messages)
+        return mc_fail_memory(err);
+    MC_TRY(mc_pipeline_socket_open(&output->socket, &config->socket, pipeline, role, err));
+    output->commands_fd = zsock_fd(output->socket.zsock);
+    handle_absent_peers(output);
+    if (config->socket.pattern == MC_PATTERN_PUB_SUB)
+        zmq_setsockopt(zsock_resolve(output->socket.zsock), ZMQ_XPUB_NODROP, &(int){1},
+                       sizeof(int));
+    return mc_pipeline_socket_attach(&output->socket, err);
 }

@@ -1,4 +1,4 @@
-#include "broker/pipeline/peers.h"
+#include "broker/pipeline/ends/peers.h"
 
 #include "broker/core/core.h"
 #include "codec/base/log.h"

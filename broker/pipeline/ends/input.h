@@ -1,18 +1,18 @@
 /* Where a pipeline's messages come from: its socket, its format, and the count of missed ones. */
-#ifndef MC_BROKER_PIPELINE_INPUT_H
-#define MC_BROKER_PIPELINE_INPUT_H
+#ifndef MC_BROKER_PIPELINE_ENDS_INPUT_H
+#define MC_BROKER_PIPELINE_ENDS_INPUT_H
 
+#include "broker/pipeline/ends/socket.h"
 #include "broker/pipeline/formats/format.h"
 #include "broker/pipeline/formats/topics.h"
-#include "broker/pipeline/socket.h"
+#include "broker/pipeline/ports.h"
 
 typedef struct {
+    mc_input_port port;
     const mc_input_config *config;
     mc_pipeline_socket socket;
     mc_format_reader reader;
     mc_topic_table sequences; /* each topic's last sequence number */
-    bool closing;             /* it reads no more, and gives what its format has kept */
-    int64_t received, received_bytes, missed;
 } mc_pipeline_input;
 
 /* `input` starts zeroed. Close it after a failure too. */
@@ -22,10 +22,5 @@ void mc_pipeline_input_close(mc_pipeline_input *input);
 
 /* Logs how much has arrived at an input that is about to close. */
 void mc_pipeline_input_abandon(mc_pipeline_input *input);
-
-/* Fills `out`, which starts zeroed and whose frames the caller clears. Success without a frame
- * means that nothing has arrived. A failure is that of one message, and the stream goes on. */
-mc_status mc_pipeline_input_next(mc_pipeline_input *input, mc_arena *arena, mc_stream_message *out,
-                                 mc_error *err);
 
 #endif

@@ -1,6 +1,6 @@
 /* One of a pipeline's sockets. socket.c opens it, and peers.c follows its connections. */
-#ifndef MC_BROKER_PIPELINE_SOCKET_H
-#define MC_BROKER_PIPELINE_SOCKET_H
+#ifndef MC_BROKER_PIPELINE_ENDS_SOCKET_H
+#define MC_BROKER_PIPELINE_ENDS_SOCKET_H
 
 #include "broker/config/pipeline.h"
 #include "broker/io/zap.h"

@@ -3,10 +3,10 @@
  * A ZeroMQ socket says nothing of a peer that is absent, has left or is refused. Its monitor's
  * events give each endpoint a problem, which is logged and shown in `status` until it has passed.
  */
-#ifndef MC_BROKER_PIPELINE_PEERS_H
-#define MC_BROKER_PIPELINE_PEERS_H
+#ifndef MC_BROKER_PIPELINE_ENDS_PEERS_H
+#define MC_BROKER_PIPELINE_ENDS_PEERS_H
 
-#include "broker/pipeline/socket.h"
+#include "broker/pipeline/ends/socket.h"
 
 /* Both set errno when they fail. */
 bool mc_peers_open(mc_pipeline_socket *socket);

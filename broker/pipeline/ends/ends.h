@@ -1,0 +1,36 @@
+/* The input and the outputs of one pipeline: all of its I/O. It lives on the routing thread. */
+#ifndef MC_BROKER_PIPELINE_ENDS_ENDS_H
+#define MC_BROKER_PIPELINE_ENDS_ENDS_H
+
+#include "broker/pipeline/ports.h"
+
+#include <czmq.h>
+
+typedef struct mc_ends mc_ends;
+
+/* The most poll items that they need: three for each output, the input and `errors`. */
+#define MC_ENDS_SOURCES (3 * ((size_t)MC_MOST_PIPELINE_OUTPUTS + 2))
+
+/* Binds and connects. Both configs must outlive the ends. */
+mc_status mc_ends_new(const mc_config *config, const mc_pipeline_config *pipeline, mc_ends **out,
+                      mc_error *err);
+
+/* Logs what is lost with them. */
+void mc_ends_destroy(mc_ends **ends);
+
+/* The ports live as long as the ends. */
+const mc_ports *mc_ends_ports(const mc_ends *ends);
+
+/* Fills in what to poll for now, and gives the count. */
+size_t mc_ends_sources(mc_ends *ends, zmq_pollitem_t *sources);
+
+/* A poll found one of its sources ready. */
+void mc_ends_ready(mc_ends *ends, const zmq_pollitem_t *source);
+
+/* Call it before each turn of the pipeline. Gives the time by which to call again. */
+int64_t mc_ends_advance(mc_ends *ends, int64_t now_ms);
+
+/* The pipeline's `status`, with `from`, `to`, `errors_to` and `sockets` added. */
+mc_value mc_ends_status(const mc_ends *ends, mc_arena *arena, mc_value status);
+
+#endif

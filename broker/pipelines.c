@@ -1,0 +1,83 @@
+#include "broker/pipelines.h"
+
+#include <utlist.h>
+
+static void destroy(mc_running_pipeline *pipeline) {
+    mc_pipeline_destroy(&pipeline->logic);
+    mc_ends_destroy(&pipeline->ends);
+    free(pipeline);
+}
+
+mc_status mc_pipelines_add(mc_pipelines *pipelines, const mc_config *config,
+                           const mc_pipeline_config *pipeline, mc_core *core, mc_error *err) {
+    mc_running_pipeline *added = calloc(1, sizeof *added);
+    if (!added)
+        return mc_fail_memory(err);
+    added->config = pipeline;
+    if (mc_ends_new(config, pipeline, &added->ends, err) ||
+        mc_pipeline_new(pipeline, &config->limits, mc_ends_ports(added->ends), core, &added->logic,
+                        err)) {
+        destroy(added);
+        mc_error_prefix(err, "pipeline %s", pipeline->name);
+        return err->code;
+    }
+    LL_APPEND(pipelines->list, added);
+    pipelines->count++;
+    return MC_OK;
+}
+
+void mc_pipelines_remove(mc_pipelines *pipelines, mc_running_pipeline *pipeline) {
+    LL_DELETE(pipelines->list, pipeline);
+    pipelines->count--;
+    destroy(pipeline);
+}
+
+void mc_pipelines_clear(mc_pipelines *pipelines) {
+    while (pipelines->list)
+        mc_pipelines_remove(pipelines, pipelines->list);
+}
+
+size_t mc_pipelines_sources(mc_pipelines *pipelines, zmq_pollitem_t *sources) {
+    size_t count = 0;
+    for (mc_running_pipeline *each = pipelines->list; each; each = each->next) {
+        each->source_count = mc_ends_sources(each->ends, sources + count);
+        count += each->source_count;
+    }
+    return count;
+}
+
+void mc_pipelines_polled(mc_pipelines *pipelines, const zmq_pollitem_t *sources) {
+    for (mc_running_pipeline *each = pipelines->list; each; each = each->next)
+        for (size_t i = 0; i < each->source_count; i++, sources++)
+            if (sources->revents)
+                mc_ends_ready(each->ends, sources);
+}
+
+int64_t mc_pipelines_advance(mc_pipelines *pipelines, int64_t now_ms) {
+    int64_t next_ms = MC_NEVER;
+    for (mc_running_pipeline *each = pipelines->list; each; each = each->next) {
+        next_ms = mc_sooner(next_ms, mc_ends_advance(each->ends, now_ms));
+        next_ms = mc_sooner(next_ms, mc_pipeline_advance(each->logic, now_ms));
+    }
+    return next_ms;
+}
+
+void mc_pipelines_drain(mc_pipelines *pipelines, bool at_once, int64_t now_ms) {
+    for (mc_running_pipeline *each = pipelines->list; each; each = each->next)
+        mc_pipeline_drain(each->logic, at_once, now_ms);
+}
+
+bool mc_pipelines_are_drained(const mc_pipelines *pipelines) {
+    for (const mc_running_pipeline *each = pipelines->list; each; each = each->next)
+        if (!mc_pipeline_is_drained(each->logic))
+            return false;
+    return true;
+}
+
+mc_value mc_pipelines_status(const mc_pipelines *pipelines, mc_arena *arena) {
+    mc_value all = mc_map(arena, pipelines->count);
+    for (const mc_running_pipeline *each = pipelines->list; each; each = each->next)
+        mc_map_add(&all, each->config->name,
+                   mc_ends_status(each->ends, arena, mc_pipeline_status(each->logic, arena)));
+    return all;
+}

@@ -15,6 +15,14 @@ typedef struct {
     mc_msg frames; /* the rest, as they came */
     mc_value x;
     mc_value meta; /* a map, or nil */
+
+    /* It has no `x`, like a detector's start and end. It skips the steps, keeps its place, and goes
+     * only to the outputs whose format `carries_meta_alone`. */
+    bool is_meta_alone;
+
+    /* Nil, unless `x` is a uint8 tensor that is still compressed. Then this map has the other
+     * arguments of `tensor.decompress`, which a worker runs before anything else uses `x`. */
+    mc_value decompress;
 } mc_stream_message;
 
 /* One input's use of a format. */
@@ -29,7 +37,9 @@ typedef struct mc_stream_format {
     const char *name;
     const char *help; /* what a message is, for docs/config-keys.md */
     bool has_meta;
-    bool carries_any_value; /* otherwise `write` is given only a tensor without scales */
+    bool carries_any_value;  /* otherwise `write` is given only a tensor without scales */
+    bool carries_meta_alone; /* `write` is then given a nil `x` */
+    bool may_be_compressed;  /* its reader may set `decompress` */
 
     /* The keys that it adds to a socket's, or NULL. They fill a struct of `options_bytes`. */
     const mc_config_key *input_keys, *output_keys;

@@ -53,6 +53,7 @@ const mc_stream_format mc_meshcast_format = {
             "frame 0. Outputs put every tensor's data in a frame",
     .has_meta = true,
     .carries_any_value = true,
+    .carries_meta_alone = true,
     .has_topic = has_topic,
     .read = read_message,
     .write = write_message,

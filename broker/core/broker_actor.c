@@ -1,6 +1,7 @@
 #include "broker/core/broker_actor.h"
 
 #include "broker/core/clients/id_index.h"
+#include "broker/core/clients/reply.h"
 #include "broker/core/dispatch/dispatch.h"
 #include "broker/core/state.h"
 #include "broker/core/status.h"
@@ -15,6 +16,7 @@ typedef struct {
     mc_mesh *mesh;                 /* the one that the request names, or the first */
     mc_value args[MOST_ARGUMENTS]; /* in the order of the op's row */
     mc_value result;
+    bool is_deferred; /* the op has made an mc_deferred_reply, and gives no result now */
 } broker_call;
 
 typedef struct {
@@ -193,8 +195,7 @@ static mc_status read_arguments(const broker_op *op, mc_value given, mc_value *o
     return MC_OK;
 }
 
-mc_status mc_broker_actor_handle(mc_core *core, const mc_requester *requester, mc_value *result,
-                                 mc_error *err) {
+mc_status mc_broker_actor_handle(mc_core *core, const mc_requester *requester, mc_error *err) {
     const mc_request_keys *keys = &requester->keys;
     broker_call call = {.core = core, .requester = requester, .arena = requester->arena};
     const broker_op *op;
@@ -205,6 +206,7 @@ mc_status mc_broker_actor_handle(mc_core *core, const mc_requester *requester, m
                        "the broker actor takes no select, split, join, keep or retries");
     MC_TRY(read_arguments(op, keys->args, call.args, err));
     MC_TRY(op->run(&call, err));
-    *result = call.result;
+    if (!call.is_deferred)
+        mc_reply_result(core, requester, call.result);
     return MC_OK;
 }

@@ -2,6 +2,7 @@
 #include "broker/core/state.h"
 
 #include "broker/core/calls/partials.h"
+#include "broker/core/clients/deferred_reply.h"
 #include "broker/core/dispatch/dispatch.h"
 #include "broker/core/dispatch/workload.h"
 #include "broker/core/requests/expiry.h"
@@ -84,6 +85,7 @@ int64_t mc_core_tick(mc_core *core, int64_t now_ms) {
     next_ms = mc_sooner(next_ms, mc_dispatch_tick(core));
     next_ms = mc_sooner(next_ms, mc_ciphertext_tick(core));
     next_ms = mc_sooner(next_ms, mc_partials_tick(core));
+    next_ms = mc_sooner(next_ms, mc_deferred_replies_tick(core));
     if (mc_copies_pending(&core->actions))
         return now_ms;
     return mc_sooner(mc_sooner(next_ms, core->supervisor.due_ms), mc_first_deadline_ms(core));
@@ -114,11 +116,12 @@ void mc_core_cancel_all(mc_core *core, int64_t now_ms) {
     while (core->deadlines.count)
         mc_request_stop(core, mc_deadlines_first(&core->deadlines), MC_CANCELLED,
                         "the broker is stopping");
+    mc_deferred_replies_cancel(core, "the broker is stopping");
     mc_copies_advance(core, SIZE_MAX);
 }
 
 size_t mc_core_pending(const mc_core *core) {
-    return core->deadlines.count + (core->actions.held != NULL);
+    return core->deadlines.count + (core->actions.held || core->clients.deferred);
 }
 
 size_t mc_core_held_bytes(const mc_core *core) {

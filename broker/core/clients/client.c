@@ -34,7 +34,7 @@ void mc_core_remove_pipeline(mc_core *core, mc_step_source **source) {
 }
 
 static void forget(mc_clients *clients, mc_client_entry *client) {
-    assert(!client->requests && client->pending_bytes == 0);
+    assert(!client->requests && client->pending_bytes == 0 && !client->deferred_replies);
     HASH_DEL(clients->by_address, client); // NOLINT(clang-analyzer-unix.Malloc): misreads uthash
     mc_bytes_unref(&client->address);
     mc_meter_destroy(&client->unread);
@@ -54,7 +54,7 @@ static void forget_idle(mc_core *core) {
     mc_clients *clients = &core->clients;
     mc_client_entry *client, *next;
     HASH_ITER(hh, clients->by_address, client, next) {
-        if (!client->requests && mc_client_unread_bytes(client) == 0 &&
+        if (!client->requests && !client->deferred_replies && mc_client_unread_bytes(client) == 0 &&
             client->awaited_copy <= core->actions.released)
             forget(clients, client);
     }

@@ -24,6 +24,7 @@ typedef struct mc_client_entry {
     int64_t undelivered_replies;
     int64_t refused_for_room;
     struct mc_id_entry *by_id; /* id_index.c */
+    size_t deferred_replies;   /* deferred_reply.c */
     UT_hash_handle hh;
 } mc_client_entry;
 
@@ -31,7 +32,8 @@ typedef struct {
     mc_client_entry *by_address;
     size_t sweep_at_count;
     int64_t refused_for_room;
-    mc_meter *unread; /* by all of them */
+    mc_meter *unread;                   /* by all of them */
+    struct mc_deferred_reply *deferred; /* deferred_reply.c: those not yet answered */
 } mc_clients;
 
 /* False when there is no memory. Clear it after that too. */

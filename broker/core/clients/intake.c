@@ -75,10 +75,7 @@ static mc_status serve(mc_core *core, mc_requester *requester, const mc_bytes *b
                        mc_client_unread_bytes(requester->client));
     if (!mc_is_broker_actor(requester->keys.actor))
         return admit(core, requester, cached, err);
-    mc_value result;
-    MC_TRY(mc_broker_actor_handle(core, requester, &result, err));
-    mc_reply_result(core, requester, result);
-    return MC_OK;
+    return mc_broker_actor_handle(core, requester, err);
 }
 
 /* Looking at the counters must not move them. */

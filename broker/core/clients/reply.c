@@ -92,6 +92,12 @@ void mc_reply_refusal(mc_core *core, const mc_requester *requester, const mc_err
     send_error(core, requester, err);
 }
 
+void mc_reply_failure(mc_core *core, const mc_requester *requester, const mc_error *err) {
+    assert(err->code != MC_OK);
+    core->counters.failed++;
+    send_error(core, requester, err);
+}
+
 void mc_reply_result(mc_core *core, const mc_requester *requester, mc_value result) {
     mc_value reply = start_reply(MC_LOCAL_MAP(4), requester, true);
     mc_map_add(&reply, "result", result);

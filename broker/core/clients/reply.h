@@ -1,12 +1,13 @@
-/* What clients are sent. Each request gets exactly one of: a refusal, the broker actor's result,
- * the notice that a cast was admitted, and a final reply. In mode `stream`, parts come before the
- * last. */
+/* What clients are sent. Each request gets exactly one of: a refusal, the broker actor's result or
+ * failure, the notice that a cast was admitted, and a final reply. In mode `stream`, parts come
+ * before the last. */
 #ifndef MC_BROKER_CORE_CLIENTS_REPLY_H
 #define MC_BROKER_CORE_CLIENTS_REPLY_H
 
 #include "broker/core/requests/request.h"
 
 void mc_reply_refusal(mc_core *core, const mc_requester *requester, const mc_error *err);
+void mc_reply_failure(mc_core *core, const mc_requester *requester, const mc_error *err);
 void mc_reply_result(mc_core *core, const mc_requester *requester, mc_value result);
 void mc_reply_admitted(mc_core *core, const mc_request *request);
 void mc_reply_final(mc_core *core, const mc_request *request);

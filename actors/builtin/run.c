@@ -5,6 +5,7 @@
 #include "actors/builtin/step_check.h"
 #include "actors/runtime/device.h"
 #include "codec/protocol/step.h"
+#include "codec/protocol/worker_link.h"
 
 #include <time.h>
 
@@ -64,6 +65,8 @@ static mc_status run_step(mc_call *run, mc_scope *scope, mc_value step, bool is_
         if (is_last)
             run->result = mc_value_copy(run->arena, call.result);
         status = mc_arena_check(result_arena, err);
+    } else {
+        run->error_detail = mc_error_detail_copy(run->arena, call.error_detail);
     }
     mc_arena_destroy(&call.arena);
     mc_arena_destroy(previous_arena);

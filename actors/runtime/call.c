@@ -62,6 +62,7 @@ mc_status mc_call_run(mc_call *call, mc_error *err) {
     call->result = mc_nil();
     call->first_result = mc_nil();
     call->result_is_stored = false;
+    call->error_detail = NULL;
     MC_TRY(mc_op_find(&call->runtime->actors, call->actor, call->op, &actor, &op, err));
     MC_TRY(mc_op_bind(actor, op, &call->args, call->scope != NULL, call->arena, &args, err));
     if (call->scope)
@@ -76,9 +77,11 @@ static mc_status set_batch_result(mc_call *call, const mc_batch_member *members,
     bool has_error = false;
     for (size_t i = 0; i < count; i++) {
         const mc_error *error = &members[i].error;
-        mc_pair *pairs = error->code ? mc_arena_alloc(call->arena, 2, sizeof *pairs) : NULL;
+        const char *detail = members[i].error_detail;
+        mc_pair *pairs = error->code ? mc_arena_alloc(call->arena, 3, sizeof *pairs) : NULL;
         mc_list_add(&results, error->code || call->drops_result ? mc_nil() : members[i].result);
-        mc_list_add(&errors, pairs ? mc_error_to_value(pairs, error->code, error->text) : mc_nil());
+        mc_list_add(&errors, pairs ? mc_error_with_detail(pairs, error->code, error->text, detail)
+                                   : mc_nil());
         has_error |= error->code != MC_OK;
     }
     call->result = mc_map(call->arena, 2);

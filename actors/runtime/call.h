@@ -73,6 +73,8 @@ typedef struct {
     mc_value first_result;
     bool result_is_stored; /* by `out` */
     mc_value steps_us;     /* of a timed `run`: a list, with the time of each step that ended */
+    /* Optional, with a failure: from mc_error_detail_copy, in `arena`. */
+    const char *error_detail;
 } mc_call;
 
 /* Takes the settings from a `welcome` record, copying them. */

@@ -95,7 +95,8 @@ typedef struct {
     mc_value args, meta;
     void *bound; /* the op's struct of arguments */
     mc_value result;
-    mc_error error; /* its code is MC_OK until this request fails */
+    mc_error error;           /* its code is MC_OK until this request fails */
+    const char *error_detail; /* as a call's, and in that call's arena */
 } mc_batch_member;
 
 typedef struct mc_actor {

@@ -18,8 +18,9 @@ typedef struct mc_inbound {
     mc_bytes unread;       /* a batch's calls, or the one call taken from it */
     bool is_call_batch, is_running;
     int64_t incarnation;
-    int64_t started_us; /* of a call whose compute time the broker wants; else 0 */
-    mc_value steps_us;  /* of a timed `worker.run`, once it has ended */
+    int64_t started_us;       /* of a call whose compute time the broker wants; else 0 */
+    mc_value steps_us;        /* of a timed `worker.run`, once it has ended */
+    const char *error_detail; /* of a call that has failed, or NULL */
 } mc_inbound;
 
 /* Reads what lies at *offset in the message's first frame, and moves past it. `header` is that of

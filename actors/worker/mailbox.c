@@ -381,12 +381,13 @@ static mc_status post_result(mc_mailbox *mailbox, mc_inbound *item, mc_value res
         return post(mailbox, item->incarnation, item,
                     mc_list_over(short_form, compute_us.kind ? 3 : 2), err);
     }
-    mc_pair pairs[2];
+    mc_pair pairs[3];
     mc_value record = MC_LOCAL_MAP(5);
     mc_map_add(&record, "type", mc_str("result"));
     mc_map_add(&record, "id", item->id);
     if (error)
-        mc_map_add(&record, "error", mc_error_to_value(pairs, error->code, error->text));
+        mc_map_add(&record, "error",
+                   mc_error_with_detail(pairs, error->code, error->text, item->error_detail));
     else
         mc_map_add(&record, "result", result);
     if (compute_us.kind)

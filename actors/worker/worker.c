@@ -49,6 +49,7 @@ static void serve_call(worker *self, mc_inbound *item) {
     mc_error err;
     mc_status status = run_call(self, item, &call, &err);
     item->steps_us = call.steps_us;
+    item->error_detail = status ? call.error_detail : NULL;
     atomic_store_explicit(&self->mailbox.tensor_bytes, (int64_t)self->runtime.resident.bytes,
                           memory_order_relaxed);
     if (status == MC_OK && self->completion_thread)

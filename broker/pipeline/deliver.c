@@ -50,12 +50,14 @@ static void queue_dead_letter(mc_pipeline *pipeline, mc_pipeline_item *item) {
     mc_output_port *errors = pipeline->ports.errors;
     size_t bytes = mc_msg_bytes(&item->message.topic) + mc_value_bytes(item->message.meta) +
                    mc_msg_bytes(&item->message.frames) + DEAD_LETTER_OVERHEAD;
+    if (item->failure_detail)
+        bytes += strlen(item->failure_detail);
     bool fits =
         !pipeline->dead_letters || pipeline->dead_letter_bytes + bytes <= errors->budget_bytes;
     mc_dead_letter *letter = fits ? calloc(1, sizeof *letter) : NULL;
     mc_error err;
-    if (letter && errors->ops->write_failure(errors, &item->message, item->failure, &letter->msg,
-                                             &err) == MC_OK) {
+    if (letter && errors->ops->write_failure(errors, &item->message, item->failure,
+                                             item->failure_detail, &letter->msg, &err) == MC_OK) {
         letter->bytes = bytes;
         pipeline->dead_letter_bytes += bytes;
         DL_APPEND(pipeline->dead_letters, letter);

@@ -17,9 +17,10 @@ enum { MC_PIPELINE_RING = 1024 };
 typedef struct {
     mc_arena *arena, *result; /* the second holds message.x once a step has replaced it */
     mc_stream_message message;
-    mc_error *failure; /* once set, it skips the remaining steps and goes to `errors` */
-    uint32_t step;     /* the one that it is in, or waits for */
-    bool running;      /* the core has its request, and will reply once */
+    mc_error *failure;          /* once set, it skips the remaining steps and goes to `errors` */
+    const char *failure_detail; /* from a worker, or NULL */
+    uint32_t step;              /* the one that it is in, or waits for */
+    bool running;               /* the core has its request, and will reply once */
     int64_t started_ms;
     size_t bytes, result_bytes;
 

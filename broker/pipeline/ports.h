@@ -49,7 +49,8 @@ typedef struct {
     mc_status (*write)(mc_output_port *port, mc_arena *arena, mc_stream_message *message,
                        mc_msg *out, mc_error *err);
     mc_status (*write_failure)(mc_output_port *port, mc_stream_message *message,
-                               const mc_error *failure, mc_msg *out, mc_error *err);
+                               const mc_error *failure, const char *detail, mc_msg *out,
+                               mc_error *err);
 
     /* The caller keeps `written`. `err` is set with MC_OFFER_FAILED. */
     mc_offer (*offer)(mc_output_port *port, mc_msg *written, mc_error *err);

@@ -121,6 +121,12 @@ static void take_result(mc_pipeline *pipeline, mc_pipeline_item *item, mc_value 
     item->step++;
 }
 
+static void take_detail(mc_pipeline *pipeline, mc_pipeline_item *item, mc_value error) {
+    item->failure_detail = mc_error_detail_copy(item->arena, mc_error_detail_of(error));
+    if (item->failure_detail)
+        set_result_bytes(pipeline, item, item->result_bytes + strlen(item->failure_detail));
+}
+
 void mc_pipeline_reply(mc_pipeline *pipeline, mc_msg *msg, int64_t number, int64_t now_ms) {
     mc_pipeline_item *item = *mc_pipeline_slot(pipeline, number);
     mc_arena *arena = mc_arena_new();
@@ -138,8 +144,11 @@ void mc_pipeline_reply(mc_pipeline *pipeline, mc_msg *msg, int64_t number, int64
     mc_status status = arena && msg->count ? mc_decode_next(arena, mc_msg_frames(msg), msg->count,
                                                             &(size_t){0}, &reply, &err)
                                            : mc_fail_memory(&err);
-    if (status == MC_OK && mc_map_get(reply, "error").kind)
-        status = mc_error_from_value(mc_map_get(reply, "error"), &err);
+    mc_value error = mc_map_get(reply, "error");
+    if (status == MC_OK && error.kind) {
+        status = mc_error_from_value(error, &err);
+        take_detail(pipeline, item, error);
+    }
     if (status)
         fail_step(item, &err);
     else

@@ -2,6 +2,7 @@
 
 #include "cli/output/show.h"
 #include "cli/output/table.h"
+#include "codec/protocol/worker_link.h"
 
 enum { MOST_KEYS = MC_TABLE_COLUMNS - MC_MESH_DIMS - 3 }; /* beside rank, result and error */
 
@@ -109,6 +110,15 @@ static mc_status print_timings(mc_arena *arena, mc_value reply, mc_error *err) {
     return MC_OK;
 }
 
+/* Only the first cause's, as the ranks' tracebacks are mostly alike. */
+static void print_detail(mc_arena *arena, mc_value error) {
+    const char *detail = mc_error_detail_copy(arena, mc_error_detail_of(error));
+    if (!detail)
+        return;
+    fflush(stdout);
+    fprintf(stderr, "%s%s", detail, detail[strlen(detail) - 1] == '\n' ? "" : "\n");
+}
+
 mc_status mc_call_print(mc_arena *arena, mc_value request, mc_value reply, mc_error *err) {
     mc_value mode = mc_map_get(request, "mode");
     bool ok = mc_map_get(reply, "ok").boolean;
@@ -122,5 +132,7 @@ mc_status mc_call_print(mc_arena *arena, mc_value request, mc_value reply, mc_er
         print_single(arena, mc_map_get(reply, "result"));
     if (mc_map_get(reply, "timings").kind == MC_MAP)
         MC_TRY(print_timings(arena, reply, err));
+    if (!mc_reply_has_more(reply))
+        print_detail(arena, mc_map_get(reply, "error"));
     return mc_arena_check(arena, err);
 }

@@ -144,6 +144,7 @@ static mc_status read_reply(mc_client *client, int64_t wait_ms, owned_reply *ite
     if (!reply->more)
         client->awaited--;
     mc_reply_status(item->map, &reply->error);
+    reply->detail = mc_error_detail_of(mc_map_get(item->map, "error"));
     if (mc_map_get(item->map, "sizes").kind) {
         MC_TRY(mc_reply_shape(item->map, &reply->shape, err));
         reply->count = mc_slice_count(&reply->shape);

@@ -49,15 +49,24 @@ bool mc_text_is_utf8(const char *text, size_t size) {
     return true;
 }
 
-void mc_text_clean(char *text) {
+static void clean(char *text, const char *kept) {
     uint32_t code;
     for (size_t at = 0, size = strlen(text), length; at < size; at += length) {
         length = character((const uint8_t *)text + at, size - at, &code);
-        if (length == 0 || code < 0x20 || (code >= 0x7F && code < 0xA0)) {
+        bool is_control = code < 0x20 || (code >= 0x7F && code < 0xA0);
+        if (length == 0 || (is_control && !strchr(kept, text[at]))) {
             text[at] = '?';
             length = 1;
         }
     }
+}
+
+void mc_text_clean(char *text) {
+    clean(text, "");
+}
+
+void mc_text_clean_lines(char *text) {
+    clean(text, "\n\t");
 }
 
 bool mc_text_consists_of(const char *text, const char *characters) {

@@ -30,6 +30,9 @@ bool mc_text_consists_of(const char *text, const char *characters);
 /* Replaces control characters and broken UTF-8 with '?', so that the text stays one inert line. */
 void mc_text_clean(char *text);
 
+/* The same, but line feeds and tabs stay. */
+void mc_text_clean_lines(char *text);
+
 /* Appends an item to a comma-separated list, which ends in "..." once it is full. */
 void mc_text_list(char *list, size_t capacity, const char *item);
 

@@ -21,4 +21,18 @@ mc_value mc_error_to_value(mc_pair *pairs, mc_status code, const char *message);
 /* Reads such a map. Whatever it holds, the result is an error. */
 mc_status mc_error_from_value(mc_value error, mc_error *out);
 
+/* An error may also have a `detail`: several lines, such as a traceback, of at most this size. */
+#define MC_ERROR_DETAIL_BYTES (16 << 10)
+
+/* {code, message, detail}, in the caller's three pairs. A NULL detail is left out. */
+mc_value mc_error_with_detail(mc_pair *pairs, mc_status code, const char *message,
+                              const char *detail);
+
+/* The detail of such a map, borrowed and as it came; or NULL. */
+const char *mc_error_detail_of(mc_value error);
+
+/* A copy that is fit to send and to print: it has no control characters but line feeds and tabs,
+ * and a text that is too long loses its middle. NULL for NULL or "", and without memory. */
+char *mc_error_detail_copy(mc_arena *arena, const char *text);
+
 #endif

@@ -16,13 +16,14 @@ typedef struct mc_client mc_client;
  */
 typedef struct {
     int64_t id;
-    bool more;      /* one worker's reply in `stream` mode; the final one follows */
-    mc_error error; /* the first cause; its code is MC_OK if all went well */
-    mc_slice shape; /* the labels and sizes of the selection, in a final reply */
-    int32_t count;  /* of its workers; 0 if none was asked */
-    mc_any result;  /* with `join`, `first` or `stream`, from `broker`, or of a lone worker */
-    mc_any whole;   /* the reply's map: `ranks`, `meta`, and in a stream `cast_rank` */
-    bool partial;   /* with `more`: a value that a handler has emitted ahead of its result */
+    bool more;          /* one worker's reply in `stream` mode; the final one follows */
+    mc_error error;     /* the first cause; its code is MC_OK if all went well */
+    mc_slice shape;     /* the labels and sizes of the selection, in a final reply */
+    int32_t count;      /* of its workers; 0 if none was asked */
+    mc_any result;      /* with `join`, `first` or `stream`, from `broker`, or of a lone worker */
+    mc_any whole;       /* the reply's map: `ranks`, `meta`, and in a stream `cast_rank` */
+    bool partial;       /* with `more`: a value that a handler has emitted ahead of its result */
+    const char *detail; /* more on `error`, in several lines, such as a traceback; or NULL */
 } mc_reply;
 
 /* Waits up to two seconds for the broker. NULL means $MESHCAST_CONNECT, or else the default. An

@@ -1,6 +1,6 @@
 add_subdirectory(cpu)
 
-foreach(name layout selftest)
+foreach(name error_detail layout selftest)
   mc_test(actors_${name} SOURCES ${name}.c LIBS mc_unit)
 endforeach()
 

@@ -62,6 +62,7 @@ static void an_error_keeps_the_other_results(void **state) {
     assert_ok(mc_reply_get(reply, 2, &got, &err));
     assert_int_equal(*(int32_t *)got.array->data, 9);
     assert_fails(mc_reply_get(reply, 3, &got, &err), MC_NOT_FOUND, "rank 3");
+    assert_null(reply->detail);
     assert_fails(call("no.such", NONE, NONE), MC_UNKNOWN_ACTOR, "'no'");
     assert_fails(mc_reply_get(reply, 0, &got, &err), MC_UNKNOWN_ACTOR, "'no'");
 }

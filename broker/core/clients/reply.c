@@ -48,13 +48,13 @@ static mc_value start_reply(mc_value reply, const mc_requester *requester, bool 
     return reply;
 }
 
-static mc_value fault_value(mc_pair pairs[2], mc_fault fault) {
-    return mc_error_to_value(pairs, fault.code, fault.message);
+static mc_value fault_value(mc_pair pairs[3], mc_fault fault) {
+    return mc_error_with_detail(pairs, fault.code, fault.message, fault.detail);
 }
 
 /* Needs no arena, so it can also say that memory ran out. */
 static void send_error(mc_core *core, const mc_requester *requester, const mc_error *why) {
-    mc_pair error[2];
+    mc_pair error[3];
     mc_error err;
     mc_value reply = start_reply(MC_LOCAL_MAP(3), requester, false);
     mc_map_add(&reply, "error", fault_value(error, mc_fault_of(why)));
@@ -119,7 +119,7 @@ void mc_reply_admitted(mc_core *core, const mc_request *request) {
 mc_status mc_reply_part(mc_core *core, const mc_task *task, mc_value result, mc_fault fault,
                         mc_error *err) {
     const mc_requester *requester = &task->request->requester;
-    mc_pair error[2];
+    mc_pair error[3];
     mc_value reply = start_reply(MC_LOCAL_MAP(6), requester, !fault.code);
     mc_map_add(&reply, "more", mc_bool(true));
     mc_map_add(&reply, "rank", mc_int(task->worker->rank));
@@ -146,7 +146,7 @@ static mc_value list_errors(mc_arena *arena, const mc_request *request) {
     mc_value errors = mc_list(arena, (size_t)request->count);
     for (int32_t i = 0; i < request->count; i++) {
         mc_fault fault = request->tasks[i].fault;
-        mc_pair *pairs = fault.code ? mc_arena_alloc(arena, 2, sizeof *pairs) : NULL;
+        mc_pair *pairs = fault.code ? mc_arena_alloc(arena, 3, sizeof *pairs) : NULL;
         mc_list_add(&errors, pairs ? fault_value(pairs, fault) : mc_nil());
     }
     return errors;
@@ -174,14 +174,14 @@ static mc_status add_results(mc_arena *arena, mc_value *reply, const mc_request 
 
 static mc_status add_outcome(mc_arena *arena, mc_value *reply, const mc_request *request) {
     const mc_task *first = request->first_fault;
-    mc_fault fault = first ? first->fault : (mc_fault){MC_OK};
+    mc_fault fault = first ? first->fault : (mc_fault){.code = MC_OK};
     mc_error err;
     if (request->requester.keys.mode == MC_MODE_FIRST)
         mc_map_add(reply, "result", request->tasks->result);
     if (request->requester.keys.mode == MC_MODE_CALL && add_results(arena, reply, request, &err))
-        fault = (mc_fault){err.code, mc_str_copy(arena, err.text).bytes};
+        fault = (mc_fault){.code = err.code, .message = mc_str_copy(arena, err.text).bytes};
     if (fault.code) {
-        mc_pair pairs[2];
+        mc_pair pairs[3];
         mc_value rank = first ? mc_int(first->worker->rank) : mc_nil();
         reply->pairs[OK_KEY].value = mc_bool(false);
         mc_map_add(reply, "error", mc_map_with(arena, fault_value(pairs, fault), "rank", rank));

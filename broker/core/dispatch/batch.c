@@ -127,6 +127,7 @@ static void answer_task(mc_core *core, const mc_task *from, mc_request *member) 
     if (errors.kind && errors.items[member->batch.index].kind) {
         mc_error_from_value(errors.items[member->batch.index], &own);
         answer.fault = mc_fault_of(&own);
+        answer.fault.detail = mc_error_detail_of(errors.items[member->batch.index]);
     }
     answer.steps_us = from->steps_us;
     task->is_blameless = true; /* if the worker died, any member may have been the cause */

@@ -197,6 +197,17 @@ static mc_fault copy_fault(mc_request *request, mc_fault fault) {
     return (mc_fault){.code = fault.code, .message = copy ? copy : "(no memory for the message)"};
 }
 
+/* A detail takes room as a result does, and is dropped where a result would be refused. */
+static const char *copy_detail(mc_core *core, mc_request *request, const char *detail) {
+    size_t bytes = strnlen(detail, MC_ERROR_DETAIL_BYTES);
+    mc_error no_room;
+    if (mc_room_check_result(core, request, bytes, &no_room))
+        return NULL;
+    request->result_bytes += bytes;
+    core->requests.bytes += bytes;
+    return mc_error_detail_copy(request->arena, detail);
+}
+
 /* `fault` lasts as long as the request. */
 static void set_outcome(mc_task *task, mc_fault fault) {
     mc_request *request = task->request;
@@ -285,6 +296,8 @@ static void take_answer(mc_core *core, mc_task *task, const mc_answer *answer) {
     if (!fault.code && wants_result(task) && take_result(core, task, answer, &err))
         fault = mc_fault_of(&err);
     set_outcome(task, fault.code ? copy_fault(request, fault) : fault);
+    if (fault.detail)
+        task->fault.detail = copy_detail(core, request, fault.detail);
     if (fault.code && request->header->mode == MC_MODE_STREAM && request->kind == MC_REQUEST_CLIENT)
         mc_reply_part(core, task, mc_nil(), task->fault, &err); /* the final reply has it too */
     mc_exchange_leave(core, task);

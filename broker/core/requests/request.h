@@ -18,6 +18,7 @@
 typedef struct {
     mc_status code;
     const char *message;
+    const char *detail; /* from a worker, or NULL */
 } mc_fault;
 
 /* It borrows the text. */

@@ -77,6 +77,7 @@ static void on_result(mc_core *core, mc_task *task, mc_arena **arena, mc_value r
     } else if (error.kind) {
         mc_error_from_value(error, &reported);
         answer.fault = mc_fault_of(&reported);
+        answer.fault.detail = mc_error_detail_of(error);
     }
     mc_task_answered(core, task, &answer);
 }

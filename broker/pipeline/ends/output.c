@@ -138,11 +138,12 @@ static mc_status write_message(mc_output_port *port, mc_arena *arena, mc_stream_
 /* The map has no frames of its own, so the input's map still names the right ones, counting from
  * itself. */
 static mc_status write_failure(mc_output_port *port, mc_stream_message *message,
-                               const mc_error *failure, mc_msg *out, mc_error *err) {
-    mc_pair pairs[2];
-    mc_value map =
-        MC_MAP_OF(mc_entry("error", mc_error_to_value(pairs, failure->code, failure->text)),
-                  mc_entry("meta", message->meta.kind ? message->meta : mc_map_over(NULL, 0)));
+                               const mc_error *failure, const char *detail, mc_msg *out,
+                               mc_error *err) {
+    mc_pair pairs[3];
+    mc_value map = MC_MAP_OF(
+        mc_entry("error", mc_error_with_detail(pairs, failure->code, failure->text, detail)),
+        mc_entry("meta", message->meta.kind ? message->meta : mc_map_over(NULL, 0)));
     MC_TRY(start_message((mc_pipeline_output *)port, &message->topic, out, err));
     MC_TRY(mc_encode(map, MC_FRAMES_NEVER, out, err));
     return mc_msg_share(&message->frames, out, err);

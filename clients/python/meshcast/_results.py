@@ -79,16 +79,21 @@ class Timed(NamedTuple):
 class Error(Exception):
     """A failed request: the first cause's `code` and `message`, and the mesh `rank` that had it.
 
-    If it was admitted, `errors` holds each worker's Error or None, and `results` each result that
-    came back or None; `timings` are there if asked for. A handler raises one to choose
-    its call's code.
+    `detail` is its traceback, or None. If it was admitted, `errors` holds each worker's Error or
+    None, and `results` each result that came back or None; `timings` are there if asked for. A
+    handler raises one to choose its call's code.
     """
 
-    def __init__(self, code: str, message: str, rank: int | None = None) -> None:
+    def __init__(
+        self, code: str, message: str, rank: int | None = None, *, detail: str | None = None
+    ) -> None:
         super().__init__(code, message, rank)
         self.code = code
         self.message = message
         self.rank = rank
+        self.detail = detail
+        if detail:  # Python 3.11 and later print notes below an uncaught exception
+            self.__notes__ = [detail.rstrip("\n")]
         self.results: Results | None = None
         self.errors: Results | None = None
         self.timings: Timings | None = None
@@ -116,8 +121,12 @@ class Part:
     partial: bool = False
 
 
+def _read_error(error: dict[str, Any], rank: int | None) -> Error:
+    return Error(error["code"], error["message"], rank, detail=error.get("detail"))
+
+
 def _error(error: Any, rank: int | None) -> Error | None:
-    return Error(error["code"], error["message"], rank) if error else None
+    return _read_error(error, rank) if error else None
 
 
 def _per_worker(reply: dict[str, Any], values: list[Any]) -> Results:
@@ -147,7 +156,7 @@ def read_final(reply: dict[str, Any], timed: bool) -> Any:
     if reply["ok"]:
         value = _per_worker(reply, reply["results"]) if "results" in reply else reply.get("result")
         return Timed(value, _timings(reply)) if timed else value
-    error = Error(reply["error"]["code"], reply["error"]["message"], reply["error"].get("rank"))
+    error = _read_error(reply["error"], reply["error"].get("rank"))
     error.timings = _timings(reply)
     if ranks := reply.get("ranks"):
         only_first = [reply.get("result")] + [None] * (len(ranks) - 1)

@@ -34,6 +34,8 @@ typedef enum { MC_LAUNCH_PROCESS, MC_LAUNCH_THREAD, MC_LAUNCH_EXTERNAL } mc_laun
 typedef enum { MC_QUEUE_ORDERED, MC_QUEUE_FAIR } mc_queue_mode;
 
 typedef struct {
+    const struct mc_config *root;
+    const struct mc_yaml *source; /* its map in the file */
     const char *name;
     mc_slice shape;
     const char **devices; /* "auto", "cpu" or "cuda:N"; ranks take them in turn */
@@ -50,8 +52,10 @@ typedef struct {
     mc_value env;         /* a map of its workers' variables to texts, or nil */
 } mc_mesh_config;
 
-typedef struct {
+typedef struct mc_config {
     mc_arena *arena;    /* holds all of it */
+    int64_t extra_refs; /* besides that of whoever loaded it */
+    const struct mc_yaml *source;
     const char *folder; /* the file's, absolute */
     const char **listen;
     size_t listen_count;        /* at least 1 */
@@ -115,6 +119,25 @@ mc_status mc_config_load(const char *path, const mc_config_checks *checks, mc_co
 mc_status mc_config_parse(const char *name, const char *text, size_t size,
                           const mc_config_checks *checks, mc_config **out, mc_error *err);
 
+/* A reload replaces the broker's config, and whatever still works by the old one holds a reference
+ * to it. The count is not atomic: while a broker runs, only its routing thread may change it. Both
+ * allow NULL. */
+static inline const mc_config *mc_config_ref(const mc_config *config) {
+    if (config)
+        ((mc_config *)config)->extra_refs++;
+    return config;
+}
+
+static inline void mc_config_unref(const mc_config **config) {
+    mc_config *held = (mc_config *)*config;
+    *config = NULL;
+    if (held && held->extra_refs)
+        held->extra_refs--;
+    else if (held)
+        mc_arena_destroy(&(mc_arena *){held->arena});
+}
+
+/* Drops the loader's reference. */
 void mc_config_destroy(mc_config **config);
 
 /* Prints every key, as the Markdown of docs/config-keys.md. */

@@ -55,6 +55,10 @@ typedef struct {
     const char *after; /* the key is read right after this one; otherwise in the table's order */
     const char *needs; /* the key is a fault without this one */
 
+    /* For a reload; diff.h has the rules. */
+    bool is_live;                               /* a reload has code to apply it in place */
+    bool (*same)(const void *a, const void *b); /* of two sections, if its text cannot tell */
+
     /* For the page, in Markdown. */
     const char *takes;        /* what `read` accepts, if there is no field */
     const char *default_note; /* shown in place of `default_text` */

@@ -11,6 +11,7 @@ typedef enum { MC_WHEN_FULL_WAIT, MC_WHEN_FULL_DROP } mc_when_full;
 typedef enum { MC_ON_RESTART_STOP, MC_ON_RESTART_CONTINUE } mc_on_restart;
 
 typedef struct {
+    const struct mc_yaml *source; /* its map in the file */
     bool is_input;
     mc_socket_pattern pattern;
     bool binds;
@@ -37,6 +38,8 @@ typedef struct {
 } mc_output_config;
 
 typedef struct mc_pipeline_config {
+    const mc_config *root;
+    const struct mc_yaml *source;
     const char *name;
     bool has_from;
     mc_input_config from;

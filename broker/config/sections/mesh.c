@@ -42,6 +42,12 @@ static mc_status read_shape(mc_loader *in, const mc_yaml *node, void *section) {
     return MC_OK;
 }
 
+/* As a map, the order of its keys counts. */
+static bool same_shape(const void *a, const void *b) {
+    const mc_mesh_config *one = a, *other = b;
+    return strcmp(mc_slice_text(&one->shape).text, mc_slice_text(&other->shape).text) == 0;
+}
+
 static mc_status read_device(mc_loader *in, const char *text, const void *context,
                              const char **out) {
     const mc_mesh_config *mesh = context;
@@ -111,6 +117,8 @@ static const char *const matmul_names[] = {"cublaslt", "wgmma", NULL};
 
 const mc_config_key mc_mesh_keys[] = {
     {.name = "shape",
+     .same = same_shape,
+     .is_live = true,
      .read = read_shape,
      .required = true,
      .takes = "text, a map or a count",
@@ -131,12 +139,14 @@ const mc_config_key mc_mesh_keys[] = {
      .help = "how workers start. `thread` has no crash isolation, and `external` needs "
              "`workers_listen`"},
     {.name = "queue",
+     .is_live = true,
      MC_ENUM_FIELD(mc_mesh_config, queue),
      .choices = queue_names,
      .default_text = "ordered",
      .help = "`fair` takes clients [in turn](scheduling.md#order) for fixed selections too, and "
              "keeps only each client's own order"},
     {.name = "start_timeout_ms",
+     .is_live = true,
      MC_INT_FIELD(mc_mesh_config, start_timeout_ms),
      .max = INT32_MAX,
      .default_text = "0",
@@ -175,6 +185,8 @@ const mc_config_key mc_mesh_keys[] = {
 
 static mc_status read_mesh(mc_loader *in, const mc_yaml *node, mc_mesh_config *mesh) {
     MC_TRY(mc_config_check_name(in, node, "mesh"));
+    mesh->root = in->config;
+    mesh->source = node;
     mesh->name = node->key;
     if (node->value.kind == MC_STR)
         return mc_config_fault(

@@ -255,6 +255,8 @@ static mc_status read_pipeline(mc_loader *in, const mc_yaml *node, mc_pipeline_c
     bool has_work = mc_config_find(node, "steps") || mc_config_find(node, "to");
     if (!mc_config_find(node, "from") || !has_work)
         return mc_config_fault(in, "pipeline '%s' needs from, and steps or to", node->key);
+    pipeline->root = in->config;
+    pipeline->source = node;
     pipeline->name = node->key;
     return mc_config_read_keys(in, node, keys, pipeline);
 }

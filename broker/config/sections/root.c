@@ -115,6 +115,7 @@ const mc_config_key mc_root_keys[] = {
      .help = "allows endpoints beyond loopback without keys, where nothing is authenticated or "
              "encrypted"},
     {.name = "security",
+     .is_live = true,
      .read = mc_config_security,
      .if_absent = mc_config_security,
      .takes = "[a map](#security)",
@@ -131,6 +132,7 @@ const mc_config_key mc_root_keys[] = {
      .takes = "a path, or a list",
      .help = "more folders that `tensor.load` may read"},
     {.name = "limits",
+     .is_live = true,
      .read = mc_config_limits,
      .if_absent = mc_config_limits,
      .takes = "[a map](#limits)",
@@ -145,15 +147,18 @@ const mc_config_key mc_root_keys[] = {
      .default_text = "true",
      .help = "large tensors pass through [shared memory](shared-memory.md) on one host"},
     {.name = "programs",
+     .is_live = true,
      .read = mc_config_programs,
      .takes = "named [programs](#a-program)",
      .help = "what `worker.run` may name"},
     {.name = "meshes",
+     .is_live = true,
      .read = mc_config_meshes,
      .required = true,
      .takes = "named [meshes](#a-mesh)",
      .help = "the workers. A request that names no mesh goes to the first"},
     {.name = "pipelines",
+     .is_live = true,
      .read = mc_config_pipelines,
      .takes = "named [pipelines](#a-pipeline)",
      .help = "streams that pass through the meshes"},
@@ -175,7 +180,7 @@ static mc_status read_config(mc_loader *in, const char *name, const char *text, 
     mc_yaml *root;
     MC_TRY(mc_yaml_parse(in->arena, text, size, &root, &in->line, in->err));
     root->key_line = root->line;
-    in->root = root;
+    in->root = in->config->source = root;
     const mc_yaml *map = root->value.kind == MC_NIL ? NULL : root;
     MC_TRY(mc_config_read_section(in, map, "the config", mc_root_keys, in->config));
     return mc_arena_check(in->arena, in->err);
@@ -215,7 +220,6 @@ mc_status mc_config_load(const char *path, const mc_config_checks *checks, mc_co
 }
 
 void mc_config_destroy(mc_config **config) {
-    mc_arena *arena = *config ? (*config)->arena : NULL;
-    mc_arena_destroy(&arena);
+    mc_config_unref(&(const mc_config *){*config});
     *config = NULL;
 }

@@ -97,16 +97,42 @@ static mc_status read_ipc_mode(mc_loader *in, const mc_yaml *node, void *section
     return MC_OK;
 }
 
+/* A reload compares the keys, wherever their files are. */
+static bool same_own_key(const void *a, const void *b) {
+    const mc_config *one = a, *other = b;
+    return strcmp(one->key.secret_key.text, other->key.secret_key.text) == 0;
+}
+
+static bool same_list(const mc_access *a, const mc_access *b) {
+    return a->key_count == b->key_count &&
+           (!a->key_count || memcmp(a->keys, b->keys, a->key_count * sizeof *a->keys) == 0);
+}
+
+static bool same_clients(const void *a, const void *b) {
+    const mc_config *one = a, *other = b;
+    return same_list(&one->clients, &other->clients);
+}
+
+static bool same_workers(const void *a, const void *b) {
+    const mc_config *one = a, *other = b;
+    return same_list(&one->workers, &other->workers);
+}
+
 const mc_config_key mc_security_keys[] = {
     {.name = "key",
+     .same = same_own_key,
      .read = read_own_key,
      .takes = "a path",
      .help = "the broker's `NAME.key_secret`, for [CURVE](security.md)"},
     {.name = "clients",
+     .same = same_clients,
+     .is_live = true,
      .read = read_clients,
      .takes = "a path, or a list",
      .help = "who may connect to `listen`: each path is a `NAME.key`, or a folder of them"},
     {.name = "workers",
+     .same = same_workers,
+     .is_live = true,
      .read = read_workers,
      .takes = "a path, or a list",
      .help = "who may connect to `workers_listen`, likewise"},

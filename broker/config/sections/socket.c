@@ -178,7 +178,8 @@ static mc_status refuse_unknown(mc_loader *in, const mc_yaml *node, const char *
 static mc_status read_socket(mc_loader *in, const mc_yaml *node, const char *noun, bool is_input,
                              mc_socket_config *socket) {
     MC_TRY(refuse_unknown(in, node, noun, is_input));
-    *socket = (mc_socket_config){.is_input = is_input,
+    *socket = (mc_socket_config){.source = node,
+                                 .is_input = is_input,
                                  .binds = mc_config_find(node, "bind") != NULL,
                                  .access = in->config->clients};
     socket->access.name = "a pipeline's socket";

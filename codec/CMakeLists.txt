@@ -16,6 +16,10 @@ add_library(mc_compression STATIC compression/bitshuffle.c compression/decompres
 target_link_libraries(mc_compression PUBLIC mc_codec PkgConfig::MC_LZ4)
 
 add_library(mc_files STATIC
-  files/model_index.c files/npy.c files/npz.c files/safetensors.c files/scales.c
-  files/tensor_file.c files/tensor_file_write.c files/zip.c)
+  files/confine.c files/model_index.c files/npy.c files/npz.c files/safetensors.c files/scales.c
+  files/tensor_file.c files/tensor_file_write.c files/zip.c
+  files/growing/growing_file.c files/growing/npy_stack.c files/growing/recording.c)
 target_link_libraries(mc_files PUBLIC mc_codec mc_json PRIVATE PkgConfig::MC_JANSSON PkgConfig::MC_ZLIB)
+
+add_library(mc_png STATIC image/png.c)
+target_link_libraries(mc_png PUBLIC mc_codec PRIVATE PkgConfig::MC_PNG)

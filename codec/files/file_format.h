@@ -88,6 +88,12 @@ mc_status mc_npy_parse(mc_tensor_file *file, mc_error *err);
 mc_status mc_npy_lay_out(mc_arena *arena, const mc_tensor *tensors, size_t count,
                          mc_file_layout *out, mc_error *err);
 
+/* Room for eight 19-digit sizes; a multiple of 64, the alignment that NumPy gives the items. */
+enum { MC_NPY_HEADER_BYTES = 256 };
+
+/* Gives its size, which is padded to `least` if it would be less. */
+size_t mc_npy_write_header(const mc_tensor *tensor, size_t least, char text[MC_NPY_HEADER_BYTES]);
+
 mc_status mc_npz_parse(mc_tensor_file *file, mc_error *err);
 
 /* A member as a file, which can only be read forwards. The caller destroys its `unzip`. */

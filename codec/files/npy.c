@@ -137,10 +137,9 @@ mc_status mc_npy_parse(mc_tensor_file *file, mc_error *err) {
 
 /* ---- Writing ---- */
 
-/* Room for eight 19-digit sizes; a multiple of 64, the alignment that NumPy gives the items. */
-enum { WRITTEN_HEADER = 256, PREFIX = MAGIC_BYTES + 4 };
+enum { PREFIX = MAGIC_BYTES + 4 };
 
-static size_t write_header(const mc_tensor *tensor, char *text) {
+size_t mc_npy_write_header(const mc_tensor *tensor, size_t least, char text[MC_NPY_HEADER_BYTES]) {
     int used = PREFIX;
     used += sprintf(text + used, "{'descr': '%s', 'fortran_order': False, 'shape': (",
                     mc_dtype_numpy(tensor->dtype));
@@ -148,6 +147,7 @@ static size_t write_header(const mc_tensor *tensor, char *text) {
         used += sprintf(text + used, "%s%" PRId64, i ? ", " : "", tensor->shape[i]);
     used += sprintf(text + used, "%s), }", tensor->ndim == 1 ? "," : "");
     size_t size = (size_t)(used + 64) / 64 * 64;
+    size = size < least ? least : size;
     memset(text + used, ' ', size - used);
     text[size - 1] = '\n';
     const uint8_t prefix[PREFIX] = {0x93, 'N', 'U', 'M', 'P', 'Y', 1, 0, size - PREFIX, 0};
@@ -163,11 +163,11 @@ mc_status mc_npy_lay_out(mc_arena *arena, const mc_tensor *tensors, size_t count
     if (!mc_dtype_numpy(tensors->dtype))
         return mc_fail(err, MC_BAD_ARGUMENT, ".npy cannot hold %s%s; use .safetensors",
                        mc_dtype_name(tensors->dtype), tensors->scaling ? " or its scales" : "");
-    char *text = mc_arena_alloc(arena, 1, WRITTEN_HEADER);
+    char *text = mc_arena_alloc(arena, 1, MC_NPY_HEADER_BYTES);
     mc_bytes *runs = mc_arena_alloc(arena, 2, sizeof *runs);
     if (!text || !runs)
         return mc_fail_memory(err);
-    runs[0] = (mc_bytes){.data = (uint8_t *)text, .size = write_header(tensors, text)};
+    runs[0] = (mc_bytes){.data = (uint8_t *)text, .size = mc_npy_write_header(tensors, 0, text)};
     runs[1] = tensors->data;
     *out = (mc_file_layout){.runs = runs, .count = 2};
     return MC_OK;

@@ -39,8 +39,11 @@ mc_status mc_tensor_file_read(const mc_tensor_file *file, const char *name, cons
 mc_status mc_tensor_file_write(int dir_fd, const char *path, const char *const *names,
                                const mc_tensor *tensors, size_t count, mc_error *err);
 
-/* Refuses what that would for the ending, the names or the dtypes. It touches no file, and reads no
- * tensor's data. */
+/* The same for any bytes, whatever the ending. */
+mc_status mc_file_write_whole(int dir_fd, const char *path, mc_bytes bytes, mc_error *err);
+
+/* Refuses what mc_tensor_file_write would for the ending, the names or the dtypes. It touches no
+ * file, and reads no tensor's data. */
 mc_status mc_tensor_file_check(const char *path, const char *const *names, const mc_tensor *tensors,
                                size_t count, mc_error *err);
 

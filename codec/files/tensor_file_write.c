@@ -118,3 +118,11 @@ mc_status mc_tensor_file_write(int dir_fd, const char *path, const char *const *
     mc_arena_destroy(&arena);
     return mc_file_prefix_error(status, path, err);
 }
+
+mc_status mc_file_write_whole(int dir_fd, const char *path, mc_bytes bytes, mc_error *err) {
+    mc_arena *arena = mc_arena_new();
+    mc_file_layout layout = {.runs = &bytes, .count = 1};
+    mc_status status = arena ? write_file(arena, dir_fd, path, layout, err) : mc_fail_memory(err);
+    mc_arena_destroy(&arena);
+    return mc_file_prefix_error(status, path, err);
+}

@@ -1,5 +1,5 @@
-#include "actors/runtime/paths.h"
 #include "actors/tensor/tensor_op.h"
+#include "codec/files/confine.h"
 #include "codec/files/model_index.h"
 #include "codec/files/tensor_file.h"
 
@@ -34,11 +34,17 @@ static const mc_param block_param = {
     .help =
         "[rows, columns] that share a scale; by default, what the file says or the shapes tell"};
 
+static mc_status path_to_read(const mc_runtime *runtime, const char *path, char real[PATH_MAX],
+                              mc_error *err) {
+    mc_folders folders = {.data_dir = runtime->data_dir, .read_dirs = runtime->read_dirs};
+    return mc_path_to_read(&folders, path, real, err);
+}
+
 /* Each file is confined anew: in a Hugging Face cache they are links. It is opened without
  * blocking, in case it is a pipe. */
 static mc_status open_confined(const void *runtime, const char *path, int *fd, mc_error *err) {
     char real[PATH_MAX];
-    MC_TRY(mc_path_to_read(runtime, path, real, err));
+    MC_TRY(path_to_read(runtime, path, real, err));
     *fd = open(real, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (*fd < 0)
         return mc_fail(err, MC_DENIED, "cannot open '%.300s': %m", real);
@@ -59,7 +65,7 @@ static mc_status find_in_model(const mc_runtime *runtime, const char *folder, co
                                char path[PATH_MAX], mc_error *err) {
     char real[PATH_MAX];
     MC_TRY(mc_path_join(folder, MC_MODEL_FILE, path, err));
-    mc_status status = mc_path_to_read(runtime, path, real, err);
+    mc_status status = path_to_read(runtime, path, real, err);
     if (status != MC_NOT_FOUND)
         return status;
     int fd;
@@ -105,7 +111,7 @@ static mc_status body(mc_call *call, const void *bound, mc_tensor *out, mc_error
     const char *path = args->path;
     char real[PATH_MAX], in_model[PATH_MAX];
     struct stat info;
-    MC_TRY(mc_path_to_read(call->runtime, path, real, err));
+    MC_TRY(path_to_read(call->runtime, path, real, err));
     if (stat(real, &info) == 0 && S_ISDIR(info.st_mode)) {
         MC_TRY(find_in_model(call->runtime, real, args->name, in_model, err));
         path = in_model;

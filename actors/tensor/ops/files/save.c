@@ -1,5 +1,5 @@
-#include "actors/runtime/paths.h"
 #include "actors/tensor/tensor_op.h"
+#include "codec/files/confine.h"
 #include "codec/files/tensor_file.h"
 
 #include <fcntl.h>
@@ -40,7 +40,7 @@ static mc_status handler(mc_call *call, const void *bound, mc_error *err) {
     mc_value given = mc_map_get(call->args, "x");
     const char *name = args->name ? args->name : given.kind == MC_STR ? given.bytes : "x";
     MC_TRY(fill_in_rank(call, args->path, path, err));
-    MC_TRY(mc_path_to_write(call->runtime, path, real, err));
+    MC_TRY(mc_path_to_write(call->runtime->data_dir, path, real, err));
     MC_TRY(mc_tensor_file_check(real, &name, args->x.tensor, 1, err));
     MC_TRY(mc_to_host(call, args->x.tensor, err));
     /* Last, as they cannot be taken back: another rank may be about to write in them. */

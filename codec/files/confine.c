@@ -1,4 +1,4 @@
-#include "actors/runtime/paths.h"
+#include "codec/files/confine.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -35,13 +35,13 @@ static bool is_inside(const char *real, const char *folder) {
 }
 
 /* data_dir, which may be NULL, then read_dirs. */
-static const char *folder_at(const mc_runtime *runtime, uint32_t index) {
-    return index ? runtime->read_dirs.items[index - 1].bytes : runtime->data_dir;
+static const char *folder_at(const mc_folders *folders, uint32_t index) {
+    return index ? folders->read_dirs.items[index - 1].bytes : folders->data_dir;
 }
 
-static bool is_readable(const mc_runtime *runtime, const char *real) {
-    for (uint32_t i = 0; i <= runtime->read_dirs.size; i++)
-        if (is_inside(real, folder_at(runtime, i)))
+static bool is_readable(const mc_folders *folders, const char *real) {
+    for (uint32_t i = 0; i <= folders->read_dirs.size; i++)
+        if (is_inside(real, folder_at(folders, i)))
             return true;
     return false;
 }
@@ -52,12 +52,12 @@ static bool climbs(const char *path) {
 }
 
 /* Whether a path would be readable if it existed. Its folder may not exist yet either. */
-static bool could_be_readable(const mc_runtime *runtime, const char *full, const char *real,
+static bool could_be_readable(const mc_folders *folders, const char *full, const char *real,
                               const char *rest) {
-    bool inside = is_readable(runtime, real);
-    for (uint32_t i = 0; !inside && i <= runtime->read_dirs.size; i++) {
-        size_t length = folder_at(runtime, i) ? strlen(folder_at(runtime, i)) : 0;
-        inside = rest < full + length && strncmp(full, folder_at(runtime, i), length) == 0 &&
+    bool inside = is_readable(folders, real);
+    for (uint32_t i = 0; !inside && i <= folders->read_dirs.size; i++) {
+        size_t length = folder_at(folders, i) ? strlen(folder_at(folders, i)) : 0;
+        inside = rest < full + length && strncmp(full, folder_at(folders, i), length) == 0 &&
                  full[length] == '/';
     }
     return inside && !climbs(rest);
@@ -70,25 +70,25 @@ static mc_status locate(const char *folder, const char *path, char out[PATH_MAX]
     return mc_path_join(in_home ? home : folder, in_home ? path + 2 : path, out, err);
 }
 
-mc_status mc_path_to_read(const mc_runtime *runtime, const char *path, char real[PATH_MAX],
+mc_status mc_path_to_read(const mc_folders *folders, const char *path, char real[PATH_MAX],
                           mc_error *err) {
     char full[PATH_MAX];
-    bool could_be_inside = runtime->data_dir || runtime->read_dirs.size;
-    for (uint32_t i = 0; i <= runtime->read_dirs.size; i++) {
-        const char *folder = folder_at(runtime, i);
+    bool could_be_inside = folders->data_dir || folders->read_dirs.size;
+    for (uint32_t i = 0; i <= folders->read_dirs.size; i++) {
+        const char *folder = folder_at(folders, i);
         if (!folder)
             continue;
         MC_TRY(locate(folder, path, full, err));
         const char *rest = resolve_start(full, real);
-        if (!*rest && is_readable(runtime, real))
+        if (!*rest && is_readable(folders, real))
             return MC_OK;
-        could_be_inside &= could_be_readable(runtime, full, real, rest);
+        could_be_inside &= could_be_readable(folders, full, real, rest);
     }
     if (could_be_inside)
         return mc_fail(err, MC_NOT_FOUND, "there is no file '%.300s' in data_dir or read_dirs",
                        path);
     return mc_fail(err, MC_DENIED, "'%.300s' is outside data_dir and read_dirs%s", path,
-                   runtime->data_dir || runtime->read_dirs.size ? ""
+                   folders->data_dir || folders->read_dirs.size ? ""
                                                                 : ", and the config sets neither");
 }
 
@@ -107,16 +107,16 @@ mc_status mc_path_make_folders(char *path, mc_error *err) {
     return MC_OK;
 }
 
-mc_status mc_path_to_write(const mc_runtime *runtime, const char *path, char real[PATH_MAX],
+mc_status mc_path_to_write(const char *data_dir, const char *path, char real[PATH_MAX],
                            mc_error *err) {
     char full[PATH_MAX], start[PATH_MAX];
-    if (!runtime->data_dir)
+    if (!data_dir)
         return mc_fail(err, MC_DENIED, "nothing can be saved, as the config has no data_dir");
-    MC_TRY(mc_path_join(runtime->data_dir, "", full, err));
+    MC_TRY(mc_path_join(data_dir, "", full, err));
     MC_TRY(mc_path_make_folders(full, err));
-    MC_TRY(locate(runtime->data_dir, path, full, err));
+    MC_TRY(locate(data_dir, path, full, err));
     const char *rest = resolve_start(full, start);
-    if (!is_inside(start, runtime->data_dir) || climbs(rest))
+    if (!is_inside(start, data_dir) || climbs(rest))
         return mc_fail(err, MC_DENIED, "'%.300s' is outside data_dir", path);
     if (*rest)
         return mc_path_join(start, rest + strspn(rest, "/"), real, err);

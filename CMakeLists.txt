@@ -40,6 +40,7 @@ pkg_check_modules(MC_YAML REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(MC_JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(MC_ZLIB REQUIRED IMPORTED_TARGET zlib)
 pkg_check_modules(MC_PNG REQUIRED IMPORTED_TARGET libpng)
+pkg_check_modules(MC_SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 pkg_check_modules(MC_LZ4 REQUIRED IMPORTED_TARGET liblz4)
 pkg_check_modules(MC_KISSFFT REQUIRED IMPORTED_TARGET kissfft-float)
 

@@ -9,7 +9,7 @@ TORCH_PYTHON := .venv-torch/bin/python
 
 BUILD_PACKAGES := build-essential cmake pkg-config libzmq3-dev libczmq-dev libmsgpack-dev \
 	libyaml-dev libjansson-dev uthash-dev libopenblas-dev libgoogle-perftools-dev \
-	libmicrohttpd-dev libpng-dev zlib1g-dev liblz4-dev libkissfft-dev python3-dev
+	libmicrohttpd-dev libpng-dev zlib1g-dev liblz4-dev libkissfft-dev libsqlite3-dev python3-dev
 TEST_PACKAGES := libcmocka-dev libnats-dev openmpi-bin mpich locales iproute2
 JAVA_PACKAGES := default-jdk-headless libjeromq-java libmsgpack-java
 LANGUAGE_PACKAGES := libdata-messagepack-perl libzmq-ffi-perl luajit lua-messagepack php-cli \
@@ -17,7 +17,7 @@ LANGUAGE_PACKAGES := libdata-messagepack-perl libzmq-ffi-perl luajit lua-message
 	golang-github-vmihailenco-msgpack.v5-dev python3-msgpack-numpy python3-zmq
 LINT_PACKAGES := clang-format clang-tidy
 
-.PHONY: all demo deb wheel build-tests test test-chaos test-simulation test-compat test-planted test-tsan test-torch \
+.PHONY: all demo deb wheel build-tests test test-chaos test-kills test-simulation test-compat test-planted test-tsan test-torch \
 	test-gnuradio test-languages test-package test-cuda-oracles test-shim-seeds test-nvrtc \
 	test-expressions bench bench-scheduler gpu-bundle lint format clean
 
@@ -50,6 +50,11 @@ test: build-tests .venv/ready
 test-chaos: all .venv/ready
 	MESHCAST=$(BUILD)/meshcast MESHCAST_REQUESTS=$${MESHCAST_REQUESTS:-1000000} \
 		$(PYTHON) -m pytest -q -s tests/e2e/broker/test_chaos.py
+
+# Kills the broker while it stores kept requests. MESHCAST_KILLS and MESHCAST_SEED change it.
+test-kills: all .venv/ready
+	MESHCAST=$(BUILD)/meshcast MESHCAST_KILLS=$${MESHCAST_KILLS:-1000} \
+		$(PYTHON) -m pytest -q tests/e2e/running/test_state_dir.py -k no_kill
 
 # The simulation's long form. MESHCAST_REQUESTS and MESHCAST_SEED change it.
 test-simulation: build-tests

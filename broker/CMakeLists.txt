@@ -2,13 +2,14 @@ add_subdirectory(metrics)
 
 mc_sources(sources config/*.c config/sections/*.c pipeline/formats/*.c)
 add_library(mc_config STATIC ${sources})
-target_link_libraries(mc_config PUBLIC mc_codec PRIVATE mc_json mc_transport mc_yaml)
+target_link_libraries(mc_config PUBLIC mc_codec PRIVATE mc_files mc_json mc_transport mc_yaml)
 
 mc_sources(sources core/*.c core/*/*.c pipeline/*.c)
 add_library(mc_core STATIC ${sources})
 target_link_libraries(mc_core PUBLIC mc_codec)
 
-mc_sources(sources *.c io/*.c io/*/*.c launch/*.c pipeline/ends/*.c)
+mc_sources(sources *.c io/*.c io/*/*.c launch/*.c pipeline/ends/*.c state/*.c)
 add_library(mc_broker STATIC ${sources})
 target_link_libraries(mc_broker
-  PUBLIC mc_config mc_core mc_json mc_metrics mc_transport Threads::Threads)
+  PUBLIC mc_config mc_core mc_json mc_metrics mc_transport Threads::Threads
+  PRIVATE mc_files PkgConfig::MC_SQLITE PkgConfig::MC_ZLIB)

@@ -17,7 +17,7 @@ enum { TURN_COPY_BYTES = 1 << 20 };
 enum { SHORT_TURN_US = 250 };
 
 /* What is polled, before the pipelines' sockets. */
-enum { WORKERS, EXITS, CLIENTS, SHM, PIPE, OWN_SOURCES };
+enum { WORKERS, EXITS, CLIENTS, SHM, STATE, PIPE, OWN_SOURCES };
 
 static void read_clock(mc_event_loop *loop) {
     loop->now_us = zclock_usecs();
@@ -59,6 +59,8 @@ mc_status mc_event_loop_open(mc_event_loop *loop, const mc_config *config,
     if (!loop->core || !mc_outboxes_init(&loop->outboxes, mc_config_workers(config)) ||
         !loop->sources)
         return mc_fail_memory(err);
+    if (config->state_dir)
+        MC_TRY(mc_state_store_open(config, loop->core, &loop->state, err));
     if (config->shared_memory)
         mc_shm_server_open(&loop->shm, (size_t)config->limits.queue_bytes / 4 + 1);
     mc_core_use_probe(loop->core);
@@ -77,6 +79,7 @@ void mc_event_loop_close(mc_event_loop *loop) {
     mc_client_socket_clear(&loop->clients);
     mc_outboxes_clear(&loop->outboxes);
     mc_launcher_destroy(&loop->launcher);
+    mc_state_store_destroy(&loop->state);
     mc_pipelines_clear(&loop->pipelines);
     mc_core_destroy(&loop->core);
     mc_sockets_close(&loop->sockets);
@@ -235,6 +238,8 @@ static int64_t advance(mc_event_loop *loop) {
     } while (loop->eventful);
     next_ms =
         mc_sooner(next_ms, mc_client_socket_review(&loop->clients, loop->draining, loop->now_ms));
+    if (loop->state)
+        mc_state_store_advance(loop->state);
     if (loop->trim_at_ms && loop->trim_at_ms <= loop->now_ms) { /* a heartbeat's tick comes by */
         loop->trim_at_ms = 0;
         mc_heap_trim();
@@ -263,6 +268,8 @@ static void serve_sources(mc_event_loop *loop, owner_pipe *owner, int64_t until_
         drain_socket(loop, MC_CLIENT_SIDE);
     if (sources[SHM].revents)
         mc_shm_server_serve(&loop->shm);
+    if (sources[STATE].revents)
+        mc_state_store_collect(loop->state, loop->now_ms);
     if (sources[PIPE].revents)
         handle_command(loop, owner);
 }
@@ -275,6 +282,8 @@ void mc_event_loop_actor(zsock_t *pipe, void *argument) {
     loop->sources[CLIENTS] = (zmq_pollitem_t){zsock_resolve(loop->sockets.clients), 0, ZMQ_POLLIN};
     loop->sources[SHM] =
         (zmq_pollitem_t){NULL, loop->shm.token ? loop->shm.epoll_fd : -1, ZMQ_POLLIN};
+    loop->sources[STATE] =
+        (zmq_pollitem_t){loop->state ? mc_state_store_socket(loop->state) : NULL, -1, ZMQ_POLLIN};
     loop->sources[PIPE] = (zmq_pollitem_t){zsock_resolve(pipe), 0, ZMQ_POLLIN};
     zsock_signal(pipe, 0);
     for (int64_t next_ms = advance(loop); !owner.terminated; next_ms = advance(loop)) {

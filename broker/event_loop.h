@@ -10,6 +10,7 @@
 #include "broker/io/sockets.h"
 #include "broker/launch/launcher.h"
 #include "broker/pipelines.h"
+#include "broker/state/state_store.h"
 
 typedef struct {
     mc_sockets sockets;
@@ -19,6 +20,7 @@ typedef struct {
     mc_client_socket clients;
     mc_outboxes outboxes;
     mc_pipelines pipelines;
+    mc_state_store *state; /* or NULL */
     zmq_pollitem_t *sources;
     int64_t now_ms, now_us, trim_at_ms, sweep_at_ms;
     int64_t cpu_us, measured_at_us; /* the thread's own clock, and when it was read */

@@ -24,6 +24,7 @@ security:
 
 # The one folder that tensor.save may write in. tensor.load may read it, and these others.
 data_dir: data
+state_dir: state
 read_dirs: [~/.cache/huggingface]
 
 limits:

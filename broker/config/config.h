@@ -65,9 +65,10 @@ typedef struct mc_config {
     bool quiet; /* a worker's first start is not logged; no key sets it */
     mc_key_pair key;
     mc_access clients, workers;
-    const char *data_dir; /* absolute, or NULL: then nothing may be saved */
-    mc_value read_dirs;   /* a list of absolute paths, or nil */
-    mc_value programs;    /* a map of names to lists of steps, or nil */
+    const char *data_dir;  /* absolute, or NULL: then nothing may be saved */
+    const char *state_dir; /* absolute, or NULL: then kept requests are only in memory */
+    mc_value read_dirs;    /* a list of absolute paths, or nil */
+    mc_value programs;     /* a map of names to lists of steps, or nil */
     mc_value batches; /* of the batched programs: {name: {max, wait_ms, meta: [keys]}}, or nil */
     mc_limits limits;
     mc_mesh_config *meshes;
@@ -138,6 +139,9 @@ static inline void mc_config_unref(const mc_config **config) {
 }
 
 /* Drops the loader's reference. */
+/* Fails if a message could name a file in `state_dir`. Making that folder may change the answer. */
+mc_status mc_config_check_state_dir(const mc_config *config, mc_error *err);
+
 void mc_config_destroy(mc_config **config);
 
 /* Prints every key, as the Markdown of docs/config-keys.md. */

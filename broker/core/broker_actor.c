@@ -3,6 +3,7 @@
 #include "broker/core/clients/id_index.h"
 #include "broker/core/clients/reply.h"
 #include "broker/core/dispatch/dispatch.h"
+#include "broker/core/requests/kept_writes.h"
 #include "broker/core/state.h"
 #include "broker/core/status.h"
 #include "codec/value/coerce.h"
@@ -101,12 +102,14 @@ static mc_status kept(broker_call *call, mc_error *err) {
     return mc_arena_check(call->arena, err);
 }
 
-/* Workers that the request kept down are started again at once. */
 static mc_status forget(broker_call *call, mc_error *err) {
     const char *name;
     MC_TRY(mc_as_text(mc_coerce(call->arena, call->args[0], MC_STR), "name", &name, err));
-    MC_TRY(mc_replay_log_forget(&call->core->replay_log, call->mesh, name, err));
-    mc_mesh_restart_now(call->core, call->mesh);
+    MC_TRY(mc_replay_log_check_name(&call->core->replay_log, call->mesh, name, err));
+    call->is_deferred = call->core->config->state_dir != NULL;
+    if (call->is_deferred)
+        return mc_kept_write_removal(call->core, call->requester, call->mesh, name, err);
+    mc_replay_log_forget(call->core, call->mesh, name);
     call->result = mc_map_with(call->arena, mc_nil(), "forgotten", mc_str(name));
     return MC_OK;
 }

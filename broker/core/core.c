@@ -6,6 +6,7 @@
 #include "broker/core/dispatch/dispatch.h"
 #include "broker/core/dispatch/workload.h"
 #include "broker/core/requests/expiry.h"
+#include "broker/core/requests/kept_writes.h"
 #include "broker/core/workers/hello.h"
 
 static void lay_out_workers(mc_core *core) {
@@ -55,6 +56,7 @@ void mc_core_destroy(mc_core **core_at) {
     for (int32_t i = 0; i < core->worker_count; i++)
         mc_worker_lose(core, &core->workers[i], "was stopped");
     mc_core_cancel_all(core, core->now_ms);
+    mc_kept_writes_clear(core);
     assert(core->requests.bytes == 0 && core->requests.reserved_bytes == 0);
 
     mc_replay_log_clear(&core->replay_log);

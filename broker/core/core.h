@@ -99,6 +99,22 @@ mc_backlog mc_core_backlog(const mc_core *core, mc_bytes address);
 /* The caller has closed the connection of a client that left replies unread. */
 void mc_core_client_dropped(mc_core *core);
 
+/* A kept request, for `state_dir`. One without frames says that its name is forgotten. */
+typedef struct {
+    char *mesh, *name;
+    int64_t number; /* orders them, and is never used again */
+    mc_msg frames;
+} mc_kept_record;
+void mc_kept_record_clear(mc_kept_record *record);
+
+/* Before the first tick, for each stored request in the order of their numbers. */
+mc_status mc_core_restore(mc_core *core, mc_kept_record *record, mc_error *err);
+
+/* What must reach the disk next, or NULL. It stays the same, and another thread may read it, until
+ * mc_core_written gives the outcome: a NULL fault if it is there. */
+mc_kept_record *mc_core_next_write(const mc_core *core);
+void mc_core_written(mc_core *core, const mc_error *fault, int64_t now_ms);
+
 /* A send failed. */
 void mc_core_client_unreachable(mc_core *core, mc_bytes address);
 void mc_core_worker_unreachable(mc_core *core, mc_bytes address, int64_t now_ms);

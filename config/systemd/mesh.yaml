@@ -6,6 +6,7 @@ security:
   clients: clients
   workers: worker.key
 data_dir: /var/lib/meshcast
+state_dir: /var/lib/meshcast-state
 meshes:
   main:
     shape: host=2,gpu=4

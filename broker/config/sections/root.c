@@ -1,6 +1,7 @@
 /* The config's file, and the keys of its top level. */
 #include "broker/config/sections/sections.h"
 #include "broker/config/variables.h"
+#include "codec/files/confine.h"
 #include "codec/files/path.h"
 #include "transport/endpoint.h"
 
@@ -95,6 +96,25 @@ static mc_status read_read_dirs(mc_loader *in, const mc_yaml *node, void *sectio
     return MC_OK;
 }
 
+mc_status mc_config_check_state_dir(const mc_config *config, mc_error *err) {
+    char real[PATH_MAX];
+    for (uint32_t i = 0; i <= config->read_dirs.size; i++) {
+        mc_folders one = {.data_dir = i ? config->read_dirs.items[i - 1].bytes : config->data_dir};
+        if (one.data_dir && (strcmp(one.data_dir, config->state_dir) == 0 ||
+                             mc_path_to_read(&one, config->state_dir, real, err) != MC_DENIED))
+            return mc_fail(err, MC_BAD_ARGUMENT,
+                           "state_dir lies in %s %.200s, where any client can reach it",
+                           i ? "the read_dirs folder" : "data_dir", one.data_dir);
+    }
+    return MC_OK;
+}
+
+static mc_status read_state_dir(mc_loader *in, const mc_yaml *node, void *section) {
+    mc_config *config = section;
+    MC_TRY(read_folder(in, node, node->key, &config->state_dir));
+    return mc_config_check_state_dir(config, in->err);
+}
+
 /* ---- The keys ---- */
 
 const mc_config_key mc_root_keys[] = {
@@ -131,6 +151,12 @@ const mc_config_key mc_root_keys[] = {
      .is_folder_path = true,
      .takes = "a path, or a list",
      .help = "more folders that `tensor.load` may read"},
+    {.name = "state_dir",
+     .read = read_state_dir,
+     .is_folder_path = true,
+     .takes = "a path",
+     .help = "the folder in which [kept requests](state.md) outlive the "
+             "broker. It need not exist yet, and must lie outside `data_dir` and `read_dirs`"},
     {.name = "limits",
      .is_live = true,
      .read = mc_config_limits,

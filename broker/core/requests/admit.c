@@ -35,6 +35,8 @@ static mc_status start(mc_core *core, mc_request *request, const mc_requester *r
         MC_TRY(mc_choice_take(core, request, mc_choose(core, request, NULL), err));
     request->keeps_place =
         !mc_mesh_is_fair(request->mesh) && (request->is_bound || stores(keys, target));
+    request->is_answered_early =
+        keys->mode == MC_MODE_CAST && !(keys->keep && core->config->state_dir);
     if (target->batch.max)
         MC_TRY(mc_batch_prepare(request, keys, err));
     MC_TRY(mc_call_records_pack_args(core, request, requester, err));
@@ -72,7 +74,7 @@ mc_status mc_admit(mc_core *core, const mc_requester *requester, const mc_target
         request->deadline_ms = MC_NEVER;
     if (start(core, request, requester, target, err))
         return abandon(core, request, err);
-    if (requester->keys.mode == MC_MODE_CAST)
+    if (request->is_answered_early)
         mc_reply_admitted(core, request);
     else if (request->wait.lane)
         mc_shed_newest(core, request->wait.lane);

@@ -3,73 +3,94 @@
 
 enum { MOST_NAMES = 1024 };
 
-static void free_entry(mc_replay_entry *entry) {
+mc_replay_entry *mc_replay_entry_new(const mc_mesh *mesh, const char *name, int32_t count) {
+    mc_replay_entry *entry = calloc(1, sizeof *entry + (size_t)count * sizeof *entry->calls);
+    if (entry)
+        *entry = (mc_replay_entry){.name = strdup(name), .mesh = mesh, .count = count};
+    if (entry && !entry->name)
+        mc_replay_entry_destroy(&entry);
+    return entry;
+}
+
+void mc_replay_entry_destroy(mc_replay_entry **entry_at) {
+    mc_replay_entry *entry = *entry_at;
+    if (!entry)
+        return;
     for (int32_t i = 0; i < entry->count; i++)
         mc_msg_clear(&entry->calls[i]);
     mc_shared_header_destroy(&entry->header);
     free(entry->name);
     free(entry);
+    *entry_at = NULL;
 }
 
-static void forget(mc_replay_log *log, mc_replay_entry *entry) {
+void mc_replay_log_remove(mc_replay_log *log, mc_replay_entry *entry) {
     assert(log->bytes >= entry->bytes);
     DL_DELETE(log->entries, entry);
     log->bytes -= entry->bytes;
-    free_entry(entry);
+    mc_replay_entry_destroy(&entry);
 }
 
 void mc_replay_log_clear(mc_replay_log *log) {
-    while (log->entries)
-        forget(log, log->entries); // NOLINT(clang-analyzer-unix.Malloc): misreads utlist
-    assert(log->bytes == 0 && !log->reserved);
+    while (log->entries) // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): misreads utlist
+        mc_replay_log_remove(log, log->entries);
+    assert(log->bytes == 0 && !log->reserved && !log->changes);
 }
 
-static mc_replay_entry *find(const mc_replay_log *log, const mc_mesh *mesh, const char *name) {
+static bool has_name(const mc_replay_entry *entry, const mc_mesh *mesh, const char *name) {
+    return entry->mesh == mesh && strcmp(entry->name, name) == 0;
+}
+
+static mc_replay_entry *find_confirmed(const mc_replay_log *log, const mc_mesh *mesh,
+                                       const char *name) {
     mc_replay_entry *entry = log->entries;
-    while (entry && (entry->mesh != mesh || strcmp(entry->name, name) != 0))
+    while (entry && !(entry->is_confirmed && has_name(entry, mesh, name)))
         entry = entry->next;
     return entry;
 }
 
 /* Entries never leave the queue's budget, so they may fill only half of it. */
-static mc_status check_room(const mc_core *core, const mc_request *request, mc_error *err) {
+mc_status mc_replay_log_check_room(const mc_core *core, const mc_mesh *mesh, const char *name,
+                                   size_t bytes, mc_error *err) {
     const mc_replay_log *log = &core->replay_log;
-    const mc_replay_entry *replaced = find(log, request->mesh, request->requester.keys.keep);
     size_t limit = (size_t)core->config->limits.queue_bytes / 2;
-    size_t bytes = log->bytes - (replaced ? replaced->bytes : 0) + request->bytes;
-    size_t others = 0;
-    for (const mc_replay_entry *entry = log->entries; entry; entry = entry->next)
-        others += entry != replaced;
+    size_t others = 0, pending = log->reserved_count, pending_bytes = log->reserved_bytes;
+    for (const mc_replay_entry *entry = log->entries; entry; entry = entry->next) {
+        if (!entry->is_confirmed) {
+            pending++;
+            pending_bytes += entry->bytes;
+        } else if (!has_name(entry, mesh, name)) {
+            others++;
+            bytes += entry->bytes;
+        }
+    }
     if (others >= MOST_NAMES)
         return mc_fail(err, MC_TOO_LARGE, "keep: %d names are already kept", MOST_NAMES);
     if (bytes > limit)
         return mc_fail(err, MC_TOO_LARGE,
                        "keep: kept requests would hold %zu bytes, over half of limits.queue_bytes",
                        bytes);
-    if (others + log->reserved_count >= MOST_NAMES || bytes + log->reserved_bytes > limit)
+    if (others + pending >= MOST_NAMES || bytes + pending_bytes > limit)
         return mc_fail(err, MC_OVERLOADED,
                        "keep: %zu pending requests, of %zu bytes, may take the room that is left",
-                       log->reserved_count, log->reserved_bytes);
+                       pending, pending_bytes);
     return MC_OK;
 }
 
 mc_status mc_replay_log_reserve(mc_core *core, mc_request *request, mc_error *err) {
     mc_replay_log *log = &core->replay_log;
-    MC_TRY(check_room(core, request, err));
-    mc_replay_entry *entry =
-        calloc(1, sizeof *entry + (size_t)request->count * sizeof *entry->calls);
+    const char *name = request->requester.keys.keep;
+    MC_TRY(mc_replay_log_check_room(core, request->mesh, name, request->bytes, err));
+    mc_replay_entry *entry = mc_replay_entry_new(request->mesh, name, request->count);
     if (!entry)
         return mc_fail_memory(err);
-    *entry = (mc_replay_entry){.request = request,
-                               .name = strdup(request->requester.keys.keep),
-                               .mesh = request->mesh,
-                               .bytes = request->bytes,
-                               .count = request->count};
+    entry->request = request;
+    entry->bytes = request->bytes;
     request->kept = entry;
     DL_APPEND(log->reserved, entry);
     log->reserved_bytes += entry->bytes;
     log->reserved_count++;
-    return entry->name ? MC_OK : mc_fail_memory(err);
+    return MC_OK;
 }
 
 mc_status mc_replay_log_fill(mc_request *request, mc_error *err) {
@@ -97,23 +118,31 @@ static mc_replay_entry *take_reserved(mc_replay_log *log, mc_request *request) {
 }
 
 void mc_replay_log_release(mc_replay_log *log, mc_request *request) {
-    if (request->kept)
-        free_entry(take_reserved(log, request));
+    mc_replay_entry *entry = request->kept ? take_reserved(log, request) : NULL;
+    mc_replay_entry_destroy(&entry);
 }
 
 static int by_number(const mc_replay_entry *a, const mc_replay_entry *b) {
     return a->number < b->number ? -1 : 1;
 }
 
-void mc_replay_log_commit(mc_replay_log *log, mc_request *request) {
-    mc_replay_entry *replaced = find(log, request->kept->mesh, request->kept->name);
-    if (replaced && replaced->number > request->number)
-        return;
-    mc_replay_entry *entry = take_reserved(log, request);
+void mc_replay_log_add(mc_replay_log *log, mc_replay_entry *entry) {
     DL_INSERT_INORDER(log->entries, entry, by_number);
     log->bytes += entry->bytes;
-    if (replaced)
-        forget(log, replaced);
+}
+
+mc_replay_entry *mc_replay_log_propose(mc_replay_log *log, mc_request *request) {
+    mc_replay_entry *entry = take_reserved(log, request);
+    mc_replay_log_add(log, entry);
+    return entry;
+}
+
+void mc_replay_log_confirm(mc_replay_log *log, mc_replay_entry *entry) {
+    assert(!entry->is_confirmed);
+    mc_replay_entry *other = find_confirmed(log, entry->mesh, entry->name);
+    entry->is_confirmed = true;
+    if (other)
+        mc_replay_log_remove(log, other->number < entry->number ? other : entry);
 }
 
 mc_replay_entry *mc_replay_log_next(const mc_replay_log *log, const mc_worker *worker,
@@ -137,26 +166,30 @@ mc_value mc_replay_log_list(const mc_replay_log *log, const mc_mesh *only, mc_ar
                                    mc_entry("op", mc_str(entry->header->op)),
                                    mc_entry("ranks", entry->header->ranks),
                                    mc_entry("bytes", mc_int((int64_t)entry->bytes)));
-        if (!only || entry->mesh == only)
+        if (entry->is_confirmed && (!only || entry->mesh == only))
             mc_list_add(&list, mc_value_copy(arena, about));
     }
     return list;
 }
 
-mc_status mc_replay_log_forget(mc_replay_log *log, const mc_mesh *mesh, const char *name,
-                               mc_error *err) {
-    mc_replay_entry *entry = find(log, mesh, name);
-    if (entry) {
-        forget(log, entry);
-        return MC_OK;
-    }
+mc_status mc_replay_log_check_name(const mc_replay_log *log, const mc_mesh *mesh, const char *name,
+                                   mc_error *err) {
     char names[300] = "";
-    DL_FOREACH(log->entries, entry) {
-        if (entry->mesh == mesh)
+    for (const mc_replay_entry *entry = log->entries; entry; entry = entry->next) {
+        if (has_name(entry, mesh, name))
+            return MC_OK;
+        if (entry->mesh == mesh && entry->is_confirmed)
             mc_text_list(names, sizeof names, entry->name);
     }
     return mc_fail(err, MC_NOT_FOUND, "mesh %s keeps no request named '%.80s' (kept: %s)",
                    mesh->config->name, name, *names ? names : "none");
+}
+
+void mc_replay_log_forget(mc_core *core, mc_mesh *mesh, const char *name) {
+    mc_replay_entry *entry = find_confirmed(&core->replay_log, mesh, name);
+    if (entry)
+        mc_replay_log_remove(&core->replay_log, entry);
+    mc_mesh_restart_now(core, mesh);
 }
 
 const char *mc_replay_log_name(const mc_replay_log *log, int64_t number) {

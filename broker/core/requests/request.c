@@ -5,6 +5,7 @@
 #include "broker/core/dispatch/batch.h"
 #include "broker/core/dispatch/dispatch.h"
 #include "broker/core/dispatch/workload.h"
+#include "broker/core/requests/kept_writes.h"
 #include "broker/core/requests/retry.h"
 #include "broker/core/requests/room.h"
 #include "broker/core/state.h"
@@ -112,7 +113,13 @@ void mc_request_enqueue(mc_core *core, mc_request *request) {
 
 /* ---- Ending ---- */
 
-static void unref(mc_core *core, mc_request *request) {
+mc_request *mc_request_ref(mc_request *request) {
+    assert(request->refs > 0);
+    request->refs++;
+    return request;
+}
+
+void mc_request_unref(mc_core *core, mc_request *request) {
     assert(request->refs > 0);
     request->refs--;
     if (request->refs)
@@ -151,12 +158,25 @@ static void retire(mc_core *core, mc_request *request) {
         mc_client_remove_request(request->requester.client, request);
 }
 
+static void answer_once_stored(mc_core *core, mc_request *request) {
+    mc_error err;
+    if (mc_kept_write(core, request, &err) == MC_OK)
+        return;
+    mc_replay_log_release(&core->replay_log, request);
+    mc_reply_failure(core, &request->requester, &err);
+}
+
 static void answer_client(mc_core *core, mc_request *request) {
     mc_latency_add(&request->mesh->request_latency, mc_core_now_us(core) - request->admitted_us);
-    if (request->kept && !request->first_fault)
-        mc_replay_log_commit(&core->replay_log, request);
+    bool is_kept = request->kept && !request->first_fault;
+    if (is_kept && core->config->state_dir) {
+        answer_once_stored(core, request);
+        return;
+    }
+    if (is_kept)
+        mc_replay_log_confirm(&core->replay_log, mc_replay_log_propose(&core->replay_log, request));
     mc_replay_log_release(&core->replay_log, request); /* now, as a worker may hold it for long */
-    if (request->header->mode != MC_MODE_CAST)
+    if (!request->is_answered_early)
         mc_reply_final(core, request);
     else if (request->first_fault)
         log_failed_cast(core, request);
@@ -177,14 +197,14 @@ static void end(mc_core *core, mc_request *request) {
         mc_worker_continue_start(core, request->tasks->worker, request->tasks->fault);
         break;
     }
-    unref(core, request);
+    mc_request_unref(core, request);
 }
 
 void mc_request_withdraw(mc_core *core, mc_request *request) {
     assert(request->state == MC_REQUEST_WAITING);
     retire(core, request);
     mc_replay_log_release(&core->replay_log, request);
-    unref(core, request);
+    mc_request_unref(core, request);
 }
 
 void mc_request_refuse(mc_core *core, mc_request *request, const mc_error *why) {
@@ -316,7 +336,8 @@ static void finish_task(mc_core *core, mc_task *task, const mc_answer *answer) {
         take_answer(core, task, answer);
     else if (task->partials)
         mc_partials_drop(core, task);
-    unref(core, task->request); // NOLINT(clang-analyzer-unix.Malloc): this task's reference kept it
+    mc_request_unref(
+        core, task->request); // NOLINT(clang-analyzer-unix.Malloc): this task's reference kept it
 }
 
 void mc_task_note_times(mc_task *task, const mc_answer *answer, int64_t began_us) {

@@ -111,7 +111,8 @@ typedef struct mc_request {
     int64_t deadline_ms, admitted_us;
     size_t bytes; /* what it costs, without its results */
     int32_t count;
-    bool keeps_place; /* in the order of admission, among all clients' requests */
+    bool keeps_place;       /* in the order of admission, among all clients' requests */
+    bool is_answered_early; /* at admission: a cast, unless it must first reach state_dir */
 
     /* dispatch/choice.c. Until a `?` is bound, the header and the tasks name some choice. */
     mc_shared_header *header;
@@ -179,6 +180,10 @@ mc_request *mc_request_new(mc_request_kind kind, struct mc_mesh *mesh, const mc_
 /* Makes it pending, and WAITING. If that fails, or is not tried, discard it. */
 mc_status mc_request_start(mc_core *core, mc_request *request, mc_error *err);
 void mc_request_discard(mc_core *core, mc_request *request);
+
+/* Keeps its memory, and its results, after it has ended. */
+mc_request *mc_request_ref(mc_request *request);
+void mc_request_unref(mc_core *core, mc_request *request);
 
 /* Puts its tasks, which have their records, in their workers' queues. */
 void mc_request_enqueue(mc_core *core, mc_request *request);

@@ -103,10 +103,10 @@ static void note_fault(const mc_core *core, mc_worker_life *life, const char *ca
 }
 
 /* A launched worker that cannot come up even once ends `up`. Any other loss is logged and mended.
- */
+ * So is one in a request from state_dir, which only a running broker can be told to forget. */
 static bool fails_the_start(const mc_core *core, const mc_worker *worker) {
     return !core->supervisor.started && !mc_worker_is_external(worker) &&
-           worker->life.starts == 0 && !worker->life.timed_out;
+           worker->life.starts == 0 && !worker->life.timed_out && !worker->life.replayed;
 }
 
 static void report_loss(mc_core *core, mc_worker *worker, const char *cause) {

@@ -12,6 +12,9 @@ enum { BROKER_SOCKETS = 26, BROKER_DESCRIPTORS = BROKER_SOCKETS + 19 };
 /* A pipeline's socket, and its monitor's pair. */
 enum { STREAM_SOCKETS = 3 };
 
+/* The writer's pipe; then also the database, its journal and their folder. */
+enum { STATE_SOCKETS = 2, STATE_DESCRIPTORS = STATE_SOCKETS + 3 };
+
 static void add_stream(mc_descriptor_needs *needs, const mc_socket_config *socket) {
     needs->sockets += STREAM_SOCKETS;
     needs->own += STREAM_SOCKETS + (int32_t)socket->endpoint_count;
@@ -35,6 +38,10 @@ static void add_mesh(mc_descriptor_needs *needs, const mc_mesh_config *mesh) {
 mc_descriptor_needs mc_descriptors_needed(const mc_config *config) {
     mc_descriptor_needs needs = {.own = BROKER_DESCRIPTORS + (int32_t)config->listen_count,
                                  .sockets = BROKER_SOCKETS};
+    if (config->state_dir) {
+        needs.sockets += STATE_SOCKETS;
+        needs.own += STATE_DESCRIPTORS;
+    }
     for (size_t i = 0; i < config->mesh_count; i++)
         add_mesh(&needs, &config->meshes[i]);
     for (size_t i = 0; i < config->pipeline_count; i++) {

@@ -41,6 +41,7 @@ MAY_USE = {
     "broker/core": ["broker/config", "codec"],
     "broker/io": ["broker/core", "broker/config", "transport", "codec"],
     "broker/launch": ["broker/config", "transport", "codec"],
+    "broker/state": ["broker/core", "broker/config", "codec"],
     "broker/metrics": ["transport", "codec"],
     "broker/pipeline/formats": ["broker/config", "codec"],
     "broker/pipeline/ends": [

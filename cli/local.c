@@ -19,6 +19,19 @@ enum { MOST_CPU_WORKERS = 4 };
 static char program[PATH_MAX];
 static mc_launcher_options launcher = {.program = program, .run_worker = mc_worker_run};
 
+static const char *default_listen, *default_command;
+
+void mc_local_set_defaults(const char *listen, const char *command) {
+    default_listen = listen;
+    default_command = command;
+}
+
+static mc_config_checks with_defaults(mc_config_checks checks) {
+    checks.default_listen = default_listen;
+    checks.default_command = default_command;
+    return checks;
+}
+
 /* Every peer takes a descriptor. */
 static void raise_file_limit(void) {
     struct rlimit files;
@@ -30,7 +43,8 @@ static void raise_file_limit(void) {
 }
 
 mc_status mc_local_load(const char *path, mc_config **out, mc_error *err) {
-    MC_TRY(mc_config_load(path, mc_checks_in_children(), out, err));
+    mc_config_checks checks = with_defaults(*mc_checks_in_children());
+    MC_TRY(mc_config_load(path, &checks, out, err));
     raise_file_limit();
     mc_status status = mc_descriptors_check(*out, err);
     if (status) {
@@ -53,7 +67,8 @@ mc_status mc_local_default(int32_t workers, mc_config **out, mc_error *err) {
     char text[64];
     int size = snprintf(text, sizeof text, "meshes: {main: {shape: gpu=%d}}",
                         workers ? workers : usual_workers());
-    return mc_config_parse("the default config", text, (size_t)size, NULL, out, err);
+    mc_config_checks checks = with_defaults((mc_config_checks){0});
+    return mc_config_parse("the default config", text, (size_t)size, &checks, out, err);
 }
 
 mc_status mc_local_temporary(int32_t workers, const char *endpoint, mc_config **out,

@@ -5,6 +5,10 @@
 #include "broker/broker.h"
 #include "clients/c/connection.h"
 
+/* What later loads give a config that has no `listen`, and a mesh that has no `command`. Either may
+ * be NULL. */
+void mc_local_set_defaults(const char *listen, const char *command);
+
 /* Loads a config, checking its plugins, its steps against the op tables, and its devices against
  * this host's. It may fork, so call it before any thread starts; the same holds for the next. */
 mc_status mc_local_load(const char *path, mc_config **out, mc_error *err);

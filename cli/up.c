@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include "cli/local.h"
+#include "cli/owner.h"
 #include "codec/base/log.h"
 #include "codec/base/log_line.h"
 #include "transport/endpoint.h"
@@ -15,10 +16,17 @@ static const char help[] =
     "usage: meshcast up [CONFIG] [OPTIONS]\n\n"
     "Starts a broker and its workers, and prints `ready ENDPOINT` once all are up.\n"
     "Without a config it serves one mesh, `main`, of shape gpu=N: a worker for each\n"
-    "GPU, or else up to four on the CPU.\n\n"
+    "GPU, or else up to four on the CPU. The CONFIG `-` is standard input.\n\n"
     "  --listen ENDPOINT   where clients connect, in place of the config's `listen`\n"
     "                      (default " MC_DEFAULT_ENDPOINT "; port * takes a free one)\n"
-    "  --workers N         the size of the mesh, when there is no config\n" MC_LOG_HELP "\n"
+    "  --workers N         the size of the mesh, when there is no config\n"
+    "  --default-listen ENDPOINT\n"
+    "                      where clients connect, if the config has no `listen`\n"
+    "  --default-command TEXT\n"
+    "                      the `command` of each mesh of processes that has neither\n"
+    "                      that nor `plugins`\n"
+    "  --owner PID         stop, cancelling what is pending, when that process ends\n" MC_LOG_HELP
+    "\n"
     "SIGINT or SIGTERM stops it once the admitted requests have their replies. A second\n"
     "signal cancels them.\n";
 
@@ -57,10 +65,12 @@ static mc_status serve(mc_broker *broker, int signals, mc_error *err) {
     return MC_OK;
 }
 
-static mc_status run(const mc_config *config, mc_error *err) {
+static mc_status run(const mc_config *config, pid_t owner, mc_error *err) {
     int signals;
     mc_broker *broker;
     MC_TRY(mc_cli_start_service(&signals, err));
+    if (owner)
+        MC_TRY(mc_owner_watch(owner, err));
     MC_TRY(mc_local_start(config, &broker, err));
     mc_status status = serve(broker, signals, err);
     mc_broker_destroy(&broker);
@@ -70,17 +80,27 @@ static mc_status run(const mc_config *config, mc_error *err) {
 int mc_up_main(int argc, char **argv) {
     static const struct option options[] = {{"listen", 1, NULL, 'l'},
                                             {"workers", 1, NULL, 'w'},
+                                            {"default-listen", 1, NULL, 'L'},
+                                            {"default-command", 1, NULL, 'C'},
+                                            {"owner", 1, NULL, 'O'},
                                             {"log-format", 1, NULL, MC_OPTION_LOG_FORMAT},
                                             {"log-level", 1, NULL, MC_OPTION_LOG_LEVEL},
                                             {"help", 0, NULL, 'h'},
                                             {0}};
-    const char *listen = NULL;
+    const char *listen = NULL, *default_listen = NULL, *default_command = NULL;
+    pid_t owner = 0;
     int32_t workers = 0;
     for (int option; (option = mc_cli_option(argc, argv, options, help)) != -1;) {
         if (option == 'l')
             listen = optarg;
         else if (option == 'w')
             workers = mc_cli_integer("--workers", 1, MC_MAX_WORKERS);
+        else if (option == 'L')
+            default_listen = optarg;
+        else if (option == 'C')
+            default_command = optarg;
+        else if (option == 'O')
+            owner = mc_cli_integer("--owner", 1, INT32_MAX);
         else
             mc_cli_log_option(option);
     }
@@ -90,6 +110,7 @@ int mc_up_main(int argc, char **argv) {
     if (path && workers)
         return mc_cli_usage("--workers is for use without a config; change the mesh's shape");
 
+    mc_local_set_defaults(default_listen, default_command);
     mc_config *config = NULL;
     mc_error err;
     int status = 0;
@@ -97,7 +118,7 @@ int mc_up_main(int argc, char **argv) {
         (path ? mc_local_load(path, &config, &err) : mc_local_default(workers, &config, &err)) ||
         (listen && mc_local_listen(config, listen, &err)))
         status = mc_cli_fail(&err, MC_EXIT_USAGE);
-    else if (run(config, &err))
+    else if (run(config, owner, &err))
         status = mc_cli_fail(&err, MC_EXIT_FAILED);
     mc_config_destroy(&config);
     return status;

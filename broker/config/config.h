@@ -110,9 +110,13 @@ typedef struct {
     /* Whether an op is known to give float8 with scales. */
     bool (*gives_float8)(const char *actor, const char *op);
     const void *context;
+    /* For a config that has no `listen`, and a mesh of processes that has no `command` and no
+     * `plugins`. Either may be NULL. */
+    const char *default_listen, *default_command;
 } mc_config_checks;
 
-/* A fault's text starts "PATH:LINE: ". `checks` may be NULL. */
+/* A fault's text starts "PATH:LINE: ". `checks` may be NULL. The path `-` is standard input, whose
+ * relative paths start from the current folder. */
 mc_status mc_config_load(const char *path, const mc_config_checks *checks, mc_config **out,
                          mc_error *err);
 

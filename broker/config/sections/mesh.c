@@ -107,6 +107,21 @@ static mc_status read_plugins(mc_loader *in, const mc_yaml *node, void *section)
     return mc_config_texts(in, node, read_plugin, mesh, &mesh->plugins, &mesh->plugin_count);
 }
 
+static mc_status read_default_command(mc_loader *in, const mc_yaml *absent, void *section) {
+    (void)absent;
+    const mc_mesh_config *mesh = section;
+    const char *text = in->checks.default_command;
+    const mc_yaml *map = mc_config_find(mc_config_find(in->root, "meshes"), mesh->name);
+    if (!text || mesh->launch != MC_LAUNCH_PROCESS || mc_config_find(map, "plugins"))
+        return MC_OK;
+    mc_yaml node = {.value = mc_str(text),
+                    .text = text,
+                    .line = in->line,
+                    .key = "command",
+                    .key_line = in->line};
+    return mc_config_command(in, &node, section);
+}
+
 static const char *const launch_names[] = {[MC_LAUNCH_PROCESS] = "process",
                                            [MC_LAUNCH_THREAD] = "thread",
                                            [MC_LAUNCH_EXTERNAL] = "external",
@@ -168,6 +183,7 @@ const mc_config_key mc_mesh_keys[] = {
              "broker's own. Needs `launch: process`"},
     {.name = "command",
      .read = mc_config_command,
+     .if_absent = read_default_command,
      .takes = "a list of words, or one text",
      .help = "a [worker in any language](workers.md), run in the config's folder in place of "
              "`meshcast worker`. No shell reads it"},

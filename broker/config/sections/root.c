@@ -28,7 +28,13 @@ static mc_status read_endpoint(mc_loader *in, const mc_yaml *node, const char **
 static mc_status read_listen(mc_loader *in, const mc_yaml *node, void *section) {
     mc_config *config = section;
     const char *remedy = mc_config_confine(config, &config->clients, MC_LISTEN_REMEDY);
-    return mc_config_texts(in, node, read_one_listen, remedy, &config->listen,
+    const char *given = in->checks.default_listen;
+    mc_yaml stand_in = *node;
+    if (given && !mc_config_find(in->root, "listen")) {
+        stand_in.text = given;
+        stand_in.value = mc_str(given);
+    }
+    return mc_config_texts(in, &stand_in, read_one_listen, remedy, &config->listen,
                            &config->listen_count);
 }
 
@@ -232,7 +238,7 @@ mc_status mc_config_load(const char *path, const mc_config_checks *checks, mc_co
     char *text = malloc(MAX_FILE_BYTES + 1);
     if (!text)
         return mc_fail_memory(err);
-    FILE *file = fopen(path, "re");
+    FILE *file = fopen(strcmp(path, "-") == 0 ? "/dev/stdin" : path, "re");
     size_t size = file ? fread(text, 1, MAX_FILE_BYTES + 1, file) : 0;
     int cause = errno;
     mc_status status = file && !ferror(file)

@@ -4,6 +4,7 @@ from ._actor import Actor, Context
 from ._client import AsyncClient, Client
 from ._results import Error, NoBroker, Part, Results, Timed, Timings
 from ._tensors import Scaled, bfloat16, float8_e4m3fn, float8_e5m2, float8_e8m0fnu, to_float32
+from ._up import Mesh, up
 from ._worker import serve
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Client",
     "Context",
     "Error",
+    "Mesh",
     "NoBroker",
     "Part",
     "Results",
@@ -24,4 +26,5 @@ __all__ = [
     "float8_e8m0fnu",
     "serve",
     "to_float32",
+    "up",
 ]

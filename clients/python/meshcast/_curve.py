@@ -5,6 +5,7 @@ import os
 import stat
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import zmq
@@ -15,6 +16,7 @@ from zmq.utils.monitor import recv_monitor_message
 from ._results import Error, NoBroker
 
 KeyFile = str | os.PathLike[str] | None
+NO_KEY = Path()  # as `key`: no CURVE, whatever the environment says
 HANG_UPS = 3  # one may be a broker that was just stopping
 EVENTS = (
     zmq.EVENT_HANDSHAKE_SUCCEEDED
@@ -51,6 +53,8 @@ def read_file(path: str) -> tuple[bytes, bytes | None]:
 
 
 def load_keys(key: KeyFile, broker_key: KeyFile) -> Keys | None:
+    if key is NO_KEY:
+        return None
     key = key or os.environ.get("MESHCAST_KEY")
     broker_key = broker_key or os.environ.get("MESHCAST_BROKER_KEY")
     if not key and not broker_key:

@@ -283,8 +283,14 @@ def test_the_readmes_client(broker):
     assert code.endswith("  # " + run_python(code, broker.endpoint))
 
 
+def test_the_python_pages_own_mesh(monkeypatch):
+    monkeypatch.setenv("MESHCAST", str(PROGRAM))
+    code = blocks("python.md", "python")[0]
+    assert code.endswith("  # " + run_python(code, DEFAULT_ENDPOINT))
+
+
 def test_the_python_pages_client(broker):
-    code = "import numpy; x = numpy.ones((8, 4), 'f4')\n" + blocks("python.md", "python")[0]
+    code = "import numpy; x = numpy.ones((8, 4), 'f4')\n" + blocks("python.md", "python")[1]
     printed = run_python(code + "print(q.dequantize().sum())", broker.endpoint)
     assert "'rank': 3" in printed and printed.endswith("\n32.0\n")
 

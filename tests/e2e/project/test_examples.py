@@ -110,12 +110,12 @@ def test_the_installed_package_runs_the_short_worker(tmp_path):
     copy = shutil.copytree(source, tmp_path / "source")  # pip builds in place
     output(sys.executable, "-m", "pip", "install", *offline, "--target", target, copy)
     modules = {path.name for path in (source / "meshcast").glob("*.py")}
-    assert {path.name for path in (target / "meshcast").iterdir()} == modules | {"py.typed"}
+    assert {path.name for path in (target / "meshcast").iterdir()} == modules | {"py.typed", "_up"}
     version = re.search(r'MC_VERSION "(.*)"', (ROOT / "include/meshcast/version.h").read_text())[1]
     info = target / f"meshcast-{version}.dist-info"
     assert set(target.iterdir()) == {target / "meshcast", info}
     needs = re.findall(r"Requires-Dist: (\w+)", (info / "METADATA").read_text())
-    assert needs == ["msgpack", "numpy", "pyzmq"]
+    assert needs == ["cloudpickle", "msgpack", "numpy", "pyzmq"]
 
     assert len((PYTHON / "worker.py").read_text().splitlines()) <= 20
     script, config = ROOT / "examples" / "with-mesh.sh", PYTHON / "mesh.yaml"

@@ -46,7 +46,7 @@ static mc_value pipeline_status(void *context, mc_arena *arena) {
 mc_status mc_event_loop_open(mc_event_loop *loop, const mc_config *config,
                              const mc_launcher_options *launcher, mc_error *err) {
     MC_TRY(mc_sockets_open(&loop->sockets, config, err));
-    MC_TRY(mc_launcher_new(config, launcher, loop->sockets.process_endpoint,
+    MC_TRY(mc_launcher_new(config->folder, launcher, loop->sockets.process_endpoint,
                            loop->sockets.thread_endpoint, &loop->launcher, err));
     loop->core = mc_core_new(config, zclock_mono());
     loop->clients = (mc_client_socket){.socket = zsock_resolve(loop->sockets.clients),
@@ -56,8 +56,7 @@ mc_status mc_event_loop_open(mc_event_loop *loop, const mc_config *config,
         .core = loop->core, .socket = zsock_resolve(loop->sockets.workers), .shm = &loop->shm};
     size_t sources = OWN_SOURCES + config->pipeline_count * MC_ENDS_SOURCES;
     loop->sources = calloc(sources, sizeof *loop->sources);
-    if (!loop->core || !mc_outboxes_init(&loop->outboxes, mc_config_workers(config)) ||
-        !loop->sources)
+    if (!loop->core || !loop->sources)
         return mc_fail_memory(err);
     if (config->state_dir)
         MC_TRY(mc_state_store_open(config, loop->core, &loop->state, err));
@@ -94,15 +93,6 @@ static void send_to_client(mc_event_loop *loop, mc_action *action) {
         mc_core_client_unreachable(loop->core, action->address);
 }
 
-static void log_line(const mc_config *config, mc_action *action) {
-    const mc_mesh_config *mesh = config->meshes;
-    int32_t rank = action->worker;
-    for (; rank >= mc_slice_count(&mesh->shape); mesh++)
-        rank -= mc_slice_count(&mesh->shape);
-    mc_log_about(action->level, rank < 0 ? NULL : mesh->name, rank,
-                 (const char *)mc_msg_frames(&action->msg)->data);
-}
-
 static void perform(mc_event_loop *loop, mc_action *action) {
     mc_error err;
     switch (action->kind) {
@@ -119,7 +109,8 @@ static void perform(mc_event_loop *loop, mc_action *action) {
         mc_outboxes_add(&loop->outboxes, action, loop->now_ms);
         break;
     case MC_START_WORKER:
-        if (mc_launcher_start(loop->launcher, action->worker, &err)) {
+        if (mc_launcher_start(loop->launcher, action->worker, action->mesh, action->rank,
+                              action->id, &err)) {
             mc_error_prefix(&err, "could not be started");
             loop->eventful = true;
             mc_core_worker_exited(loop->core, action->worker, err.text, loop->now_ms);
@@ -129,11 +120,15 @@ static void perform(mc_event_loop *loop, mc_action *action) {
         if (!mc_io_probe_send(&loop->sockets.probe))
             mc_core_probe_returned(loop->core);
         break;
+    case MC_STOP_WORKER:
+        mc_launcher_stop(loop->launcher, action->worker);
+        break;
     case MC_KILL_WORKER:
         mc_launcher_kill(loop->launcher, action->worker);
         break;
     case MC_LOG:
-        log_line(loop->sockets.config, action);
+        mc_log_about(action->level, (const char *)action->address.data, action->rank,
+                     (const char *)mc_msg_frames(&action->msg)->data);
     }
 }
 

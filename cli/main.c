@@ -17,6 +17,7 @@ static const struct {
     {"call", mc_call_main, "send one request, and print or save its results"},
     {"status", mc_status_main, "show a broker's workers, queues and counters"},
     {"describe", mc_describe_main, "list actors, their ops and arguments"},
+    {"restart", mc_restart_main, "replace a broker's workers, and fail no request"},
     {"check", mc_check_main, "check a config without starting anything"},
     {"worker", mc_worker_main, "join a broker as one of its workers"},
     {"selftest", mc_selftest_main, "check every tensor op on a device against the reference"},

@@ -58,6 +58,10 @@ meshes:
     queue: ordered      # or fair: clients take turns for fixed selections too
     launch: process     # or thread (no crash isolation), or external
     start_timeout_ms: 600000  # a worker that is not up by then is started again; 0, the default, waits
+    min_workers: 4      # how many must be up for `ready` and /health; the default is all
+    restart: alone      # or together: when one rank is lost, all are started anew
+    torch_distributed: false  # true sets RANK, MASTER_PORT and the like; needs insecure: true
+    drain_first: false  # true: a rolling restart stops each worker before it starts the new one
     memory_bytes: 1GiB  # each worker's limit on tensors; 0, the default, is none
     matmul: cublaslt    # or wgmma: on an H100, meshcast's own kernel for block-scaled FP8
     init:               # steps that run at each start of a worker; no collectives

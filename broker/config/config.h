@@ -31,6 +31,8 @@ typedef struct {
 
 typedef enum { MC_LAUNCH_PROCESS, MC_LAUNCH_THREAD, MC_LAUNCH_EXTERNAL } mc_launch_mode;
 
+typedef enum { MC_RESTART_ALONE, MC_RESTART_TOGETHER } mc_restart_mode;
+
 typedef enum { MC_QUEUE_ORDERED, MC_QUEUE_FAIR } mc_queue_mode;
 
 typedef struct {
@@ -42,6 +44,10 @@ typedef struct {
     size_t device_count;  /* at least 1 */
     mc_launch_mode launch;
     mc_queue_mode queue;
+    mc_restart_mode restart;
+    bool torch_distributed;
+    bool drain_first;         /* a rolling restart stops the old worker before it starts the new */
+    int64_t min_workers;      /* 0 is all */
     int64_t start_timeout_ms; /* from a launch until the worker is up; 0 is none */
     int64_t memory_bytes;     /* each worker's limit on tensors; 0 is none */
     const char *matmul;       /* "cublaslt" or "wgmma"; NULL is the first */

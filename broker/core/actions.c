@@ -125,15 +125,15 @@ void mc_actions_clear(mc_core *core) {
 
 /* ---- Records for workers, and the log ---- */
 
-static mc_action action_for(const mc_core *core, const mc_worker *worker) {
+static mc_action action_for(const mc_worker *worker) {
     return (mc_action){.kind = MC_TO_WORKER,
-                       .worker = mc_worker_index(core, worker),
+                       .worker = worker->number,
                        .may_batch = worker->hello.batches,
                        .address = mc_bytes_ref(worker->hello.address)};
 }
 
 bool mc_send_message(mc_core *core, const mc_worker *worker, mc_msg *msg) {
-    mc_action action = action_for(core, worker);
+    mc_action action = action_for(worker);
     action.msg = mc_msg_take(msg);
     return mc_emit(core, &action);
 }
@@ -147,7 +147,7 @@ static bool emit_record(mc_core *core, mc_action action, mc_value record) {
 }
 
 bool mc_send_record(mc_core *core, const mc_worker *worker, mc_value record) {
-    return emit_record(core, action_for(core, worker), record);
+    return emit_record(core, action_for(worker), record);
 }
 
 bool mc_send_record_to(mc_core *core, mc_bytes address, mc_value record) {
@@ -162,10 +162,12 @@ void mc_core_log(mc_core *core, mc_log_level level, const mc_worker *worker, con
     va_start(args, format);
     vsnprintf(line, sizeof line, format, args);
     va_end(args);
-    mc_action action = {.kind = MC_LOG,
-                        .level = level,
-                        .worker = worker ? (int32_t)(worker - core->workers) : -1,
-                        .msg.count = 1};
+    mc_action action = {.kind = MC_LOG, .level = level, .rank = -1, .msg.count = 1};
+    const char *mesh = worker ? worker->config->name : NULL;
+    if (mesh && mc_bytes_copy(mesh, strlen(mesh) + 1, &action.address))
+        action.rank = worker->rank;
     if (mc_bytes_copy(line, strlen(line) + 1, &action.msg.few[0]))
         mc_emit(core, &action);
+    else
+        mc_action_clear(&action);
 }

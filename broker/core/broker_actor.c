@@ -4,6 +4,7 @@
 #include "broker/core/clients/reply.h"
 #include "broker/core/dispatch/dispatch.h"
 #include "broker/core/requests/kept_writes.h"
+#include "broker/core/restart/restart_request.h"
 #include "broker/core/state.h"
 #include "broker/core/status.h"
 #include "codec/value/coerce.h"
@@ -33,10 +34,16 @@ typedef struct {
 
 static mc_value describe_own_ops(mc_arena *arena);
 
+static mc_status read_flag(const broker_call *call, int index, const char *name, bool *out,
+                           mc_error *err) {
+    mc_value given = mc_coerce(call->arena, call->args[index], MC_BOOLEAN);
+    *out = false;
+    return given.kind ? mc_as_bool(given, name, out, err) : MC_OK;
+}
+
 static mc_status status(broker_call *call, mc_error *err) {
-    bool reset = false;
-    if (call->args[0].kind)
-        MC_TRY(mc_as_bool(mc_coerce(call->arena, call->args[0], MC_BOOLEAN), "reset", &reset, err));
+    bool reset;
+    MC_TRY(read_flag(call, 0, "reset", &reset, err));
     mc_dispatch_tick(call->core); /* so that only what lacks room shows as waiting */
     call->result = mc_core_status(call->core, call->arena);
     if (reset)
@@ -65,11 +72,10 @@ static mc_status describe(broker_call *call, mc_error *err) {
 
 static mc_status cancel(broker_call *call, mc_error *err) {
     int64_t count = 0;
-    bool all = false;
+    bool all;
     mc_value id = mc_coerce(call->arena, call->args[0], MC_INT);
     mc_client_entry *client = call->requester->client;
-    if (call->args[1].kind)
-        MC_TRY(mc_as_bool(mc_coerce(call->arena, call->args[1], MC_BOOLEAN), "all", &all, err));
+    MC_TRY(read_flag(call, 1, "all", &all, err));
     if (!all && !id.kind)
         return mc_fail(err, MC_BAD_ARGUMENT, "id is missing");
     if (!all)
@@ -114,6 +120,21 @@ static mc_status forget(broker_call *call, mc_error *err) {
     return MC_OK;
 }
 
+static mc_status restart(broker_call *call, mc_error *err) {
+    mc_core *core = call->core;
+    mc_mesh *only = call->requester->keys.mesh ? call->mesh : NULL;
+    bool force, cancels;
+    MC_TRY(read_flag(call, 0, "force", &force, err));
+    MC_TRY(read_flag(call, 1, "cancel", &cancels, err));
+    if (cancels) {
+        int64_t count = mc_restart_requests_cancel(core, only);
+        call->result = mc_map_with(call->arena, mc_nil(), "cancelled", mc_int(count));
+        return MC_OK;
+    }
+    call->is_deferred = true;
+    return mc_restart_request_begin(core, call->requester, only, force, err);
+}
+
 static const broker_op ops[] = {
     {.name = "status",
      .help = "Meshes, workers, queues and counters.",
@@ -137,6 +158,13 @@ static const broker_op ops[] = {
      .help = "Drops a kept request of the mesh. What it stored on the workers stays.",
      .run = forget,
      .args = {{.name = "name", .type = "string", .required = true, .help = "the request's keep"}}},
+    {.name = "restart",
+     .help = "Replaces the workers of the mesh, or of every launched mesh, and fails no request.",
+     .run = restart,
+     .args = {{.name = "force",
+               .type = "boolean",
+               .help = "go on although a pipeline would lose a step's state, and stop"},
+              {.name = "cancel", .type = "boolean", .help = "end a running restart instead"}}},
     {.name = "share",
      .help = "The token with which a client on this host starts to use shared memory, or nil.",
      .run = share},

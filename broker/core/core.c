@@ -4,28 +4,19 @@
 #include "broker/core/calls/partials.h"
 #include "broker/core/clients/deferred_reply.h"
 #include "broker/core/dispatch/dispatch.h"
-#include "broker/core/dispatch/workload.h"
 #include "broker/core/requests/expiry.h"
 #include "broker/core/requests/kept_writes.h"
-#include "broker/core/workers/hello.h"
+#include "broker/core/restart/restart_request.h"
 
-static void lay_out_workers(mc_core *core) {
-    mc_worker *workers = core->workers;
-    for (size_t i = 0; i < core->config->mesh_count; i++) {
-        const mc_mesh_config *config = &core->config->meshes[i];
-        mc_mesh *mesh = &core->meshes[i];
-        *mesh = (mc_mesh){
-            .config = config, .workers = workers, .count = mc_slice_count(&config->shape)};
-        for (int32_t rank = 0; rank < mesh->count; rank++)
-            workers[rank] = (mc_worker){.mesh = mesh, .rank = rank};
-        workers += mesh->count;
-    }
-    core->worker_count = (int32_t)(workers - core->workers);
+static bool add_meshes(mc_core *core) {
+    for (size_t i = 0; i < core->config->mesh_count; i++)
+        if (!mc_mesh_init(core, &core->meshes[i], &core->config->meshes[i]))
+            return false;
+    return true;
 }
 
 mc_core *mc_core_new(const mc_config *config, int64_t now_ms) {
-    int32_t worker_count = mc_config_workers(config);
-    assert(worker_count > 0);
+    assert(mc_config_workers(config) > 0);
     mc_core *core = malloc(sizeof *core);
     if (!core)
         return NULL;
@@ -33,17 +24,14 @@ mc_core *mc_core_new(const mc_config *config, int64_t now_ms) {
                       .now_ms = now_ms,
                       .born_ms = now_ms,
                       .meshes = calloc(config->mesh_count, sizeof *core->meshes),
-                      .workers = calloc((size_t)worker_count, sizeof *core->workers),
                       .request_arena = mc_arena_new(),
                       .reply_arena = mc_arena_new()};
-    if (!core->meshes || !core->workers || !core->request_arena || !core->reply_arena ||
+    if (!core->meshes || !add_meshes(core) || !core->request_arena || !core->reply_arena ||
         !mc_clients_init(&core->clients)) {
         mc_core_destroy(&core);
         return NULL;
     }
     mc_arena_set_copy_queue(core->reply_arena, &core->actions.copies);
-    lay_out_workers(core);
-    mc_supervisor_start(core);
     mc_watchdog_start(core);
     return core;
 }
@@ -53,25 +41,27 @@ void mc_core_destroy(mc_core **core_at) {
     if (!core)
         return;
     mc_core_drain(core);
-    for (int32_t i = 0; i < core->worker_count; i++)
-        mc_worker_lose(core, &core->workers[i], "was stopped");
+    for (size_t i = 0; core->meshes && i < core->config->mesh_count; i++)
+        mc_restart_tick(core, &core->meshes[i]); /* which now ends it */
+    for (mc_worker *worker = core->workers; worker; worker = worker->next)
+        mc_worker_lose(core, worker, "was stopped");
     mc_core_cancel_all(core, core->now_ms);
     mc_kept_writes_clear(core);
     assert(core->requests.bytes == 0 && core->requests.reserved_bytes == 0);
 
     mc_replay_log_clear(&core->replay_log);
+    mc_restart_requests_clear(core);
     mc_deadlines_clear(&core->deadlines);
     mc_actions_clear(core);
     mc_clients_clear(&core->clients);
     mc_request_cache_clear(&core->request_cache);
-    for (size_t i = 0; core->meshes && i < core->config->mesh_count; i++) {
-        assert(!core->meshes[i].lines.by_key);
-        mc_mesh_forget_actors(&core->meshes[i]);
-        mc_workloads_clear(&core->meshes[i]);
-    }
+    while (core->workers)
+        mc_worker_destroy(core, core->workers);
+    for (size_t i = 0; core->meshes && i < core->config->mesh_count; i++)
+        mc_mesh_clear(&core->meshes[i]);
     mc_arena_destroy(&core->request_arena);
     mc_arena_destroy(&core->reply_arena);
-    free(core->workers);
+    free(core->worker_numbers.workers);
     free(core->meshes);
     free(core);
     *core_at = NULL;
@@ -82,6 +72,9 @@ int64_t mc_core_tick(mc_core *core, int64_t now_ms) {
     mc_expire_requests(core);
     int64_t next_ms = mc_watchdog_tick(core);
     next_ms = mc_sooner(next_ms, mc_supervisor_tick(core));
+    for (size_t i = 0; i < core->config->mesh_count; i++)
+        mc_restart_tick(core, &core->meshes[i]);
+    mc_restart_requests_tick(core);
     if (mc_copies_pending(&core->actions))
         mc_copies_advance(core, MC_COPY_STEP_BYTES / 2); /* a turn may have two ticks */
     next_ms = mc_sooner(next_ms, mc_dispatch_tick(core));

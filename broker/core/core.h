@@ -1,8 +1,8 @@
 /* The broker's core. It does no I/O and reads no clock: events and the time go in, actions come
  * out. The caller takes every action, in order, before it next waits.
  *
- * Workers are numbered from 0 across all meshes, in the config's order. A message that goes in
- * starts with its ROUTER address, and is cleared. No call blocks. */
+ * Each worker has a small number, which is given anew only after its process has ended. A message
+ * that goes in starts with its ROUTER address, and is cleared. No call blocks. */
 #ifndef MC_BROKER_CORE_CORE_H
 #define MC_BROKER_CORE_CORE_H
 
@@ -17,20 +17,23 @@ typedef enum {
     MC_TO_PIPELINE,
     MC_TO_WORKER,
     MC_START_WORKER, /* answer with mc_core_worker_exited when it ends, or cannot start */
+    MC_STOP_WORKER,  /* asks it to end */
     MC_KILL_WORKER,
     MC_SEND_PROBE, /* through libzmq's I/O thread, unless one is on its way */
-    MC_LOG         /* `msg` is one terminated line, about `worker` */
+    MC_LOG         /* `msg` is one terminated line, about `rank` of the mesh named in `address` */
 } mc_action_kind;
 
 typedef struct {
     mc_action_kind kind;
     int32_t worker; /* -1 for a peer that has no rank */
     struct mc_pipeline *pipeline;
+    const mc_mesh_config *mesh; /* of a worker to start; it lasts until that has ended */
+    int32_t rank;
     mc_log_level level;
     bool may_batch; /* the worker reads several records from one frame */
     mc_bytes address;
     mc_msg msg;
-    int64_t id; /* of a pipeline's request */
+    int64_t id; /* of a pipeline's request; or the same for ranks that start together */
 } mc_action;
 
 #define MC_NEVER INT64_MAX
@@ -130,7 +133,7 @@ int64_t mc_core_tick(mc_core *core, int64_t now_ms);
 bool mc_core_next_action(mc_core *core, mc_action *out);
 void mc_action_clear(mc_action *action);
 
-/* MC_OK once every worker has been up at one time, and MC_UNAVAILABLE until then. Any other code
+/* MC_OK once each mesh has had its min_workers up, and MC_UNAVAILABLE until then. Any other code
  * is why a launched worker could not start. */
 mc_status mc_core_started(const mc_core *core, mc_error *err);
 

@@ -27,9 +27,12 @@ struct mc_core {
     mc_status_reporter reporter;
     mc_value share_token;
     mc_mesh *meshes;
-    mc_worker *workers;
-    int32_t worker_count;
     mc_arena *request_arena, *reply_arena; /* scratch, reset after each use */
+
+    /* workers/worker.c */
+    mc_worker *workers;   /* a list */
+    int32_t worker_count; /* without the spare ones */
+    mc_worker_numbers worker_numbers;
 
     mc_actions actions;
     mc_clients clients;
@@ -39,17 +42,13 @@ struct mc_core {
     mc_replay_log replay_log;
     mc_supervisor supervisor;
     mc_watchdog watchdog;
+    struct mc_restart_request *restart_requests;
     mc_ciphertext ciphertext;
     mc_counters counters;
 };
 
 static inline int64_t mc_core_now_us(const mc_core *core) {
     return core->fine_us > core->now_ms * 1000 ? core->fine_us : core->now_ms * 1000;
-}
-
-/* The number by which the core's caller knows the worker. */
-static inline int32_t mc_worker_index(const mc_core *core, const mc_worker *worker) {
-    return (int32_t)(worker - core->workers);
 }
 
 static inline int64_t mc_nesting_limit(const mc_core *core) {

@@ -9,8 +9,6 @@ static mc_value figure(const mc_worker *worker, int64_t value) {
 }
 
 static mc_value worker_status(const mc_core *core, mc_arena *arena, const mc_worker *worker) {
-    static const char *const states[] = {
-        [MC_WORKER_DOWN] = "down", [MC_WORKER_STARTING] = "starting", [MC_WORKER_UP] = "up"};
     mc_error room;
     const char *fault = mc_worker_fault(core, worker, &room);
     bool known = worker->life.state != MC_WORKER_DOWN;
@@ -18,7 +16,8 @@ static mc_value worker_status(const mc_core *core, mc_arena *arena, const mc_wor
         arena,
         MC_MAP_OF(
             mc_entry("rank", mc_int(worker->rank)),
-            mc_entry("state", mc_str(states[worker->life.state])),
+            mc_entry("state", mc_str(mc_worker_state_name(worker))),
+            mc_entry("replacing", mc_str(mc_restart_stage(worker))),
             mc_entry("device", mc_str(known ? worker->hello.device : NULL)),
             mc_entry("kernels", mc_str(known ? worker->hello.kernels : NULL)),
             mc_entry("pid", known && worker->hello.pid ? mc_int(worker->hello.pid) : mc_nil()),
@@ -34,14 +33,15 @@ static mc_value worker_status(const mc_core *core, mc_arena *arena, const mc_wor
 
 static mc_value mesh_status(const mc_core *core, mc_arena *arena, const mc_mesh *mesh) {
     mc_value shape = mc_slice_value(arena, &mesh->config->shape);
-    mc_value status = mc_map(arena, 7);
+    mc_value status = mc_map(arena, 8);
     mc_value latency = mc_map(arena, 2);
     mc_value workers = mc_list(arena, (size_t)mesh->count);
     for (int32_t rank = 0; rank < mesh->count; rank++)
-        mc_list_add(&workers, worker_status(core, arena, &mesh->workers[rank]));
+        mc_list_add(&workers, worker_status(core, arena, mesh->workers[rank]));
     mc_map_add(&status, "labels", mc_map_get(shape, "labels"));
     mc_map_add(&status, "sizes", mc_map_get(shape, "sizes"));
     mc_map_add(&status, "workers", workers);
+    mc_map_add(&status, "min_workers", mc_int(mc_mesh_min_workers(mesh)));
     mc_map_add(&latency, "request", mc_latency_value(arena, &mesh->request_latency));
     mc_map_add(&latency, "queue", mc_latency_value(arena, &mesh->queue_latency));
     mc_map_add(&status, "latency", latency);

@@ -12,11 +12,6 @@ typedef struct mc_outbox {
     struct mc_outbox *next;
 } outbox;
 
-bool mc_outboxes_init(mc_outboxes *outboxes, int32_t worker_count) {
-    outboxes->boxes = calloc((size_t)worker_count, sizeof *outboxes->boxes);
-    return outboxes->boxes != NULL;
-}
-
 void mc_outboxes_clear(mc_outboxes *outboxes) {
     for (outbox *box = outboxes->in_use; box; box = box->next) {
         mc_bytes_unref(&box->batch.frame);
@@ -55,8 +50,24 @@ static void send_batches_for(mc_outboxes *outboxes, mc_bytes address, int64_t no
             send_batch(outboxes, box, now_ms);
 }
 
+/* The boxes may move, so all are emptied first. False when there is no memory. */
+static bool make_box(mc_outboxes *outboxes, int32_t worker, int64_t now_ms) {
+    if (worker < outboxes->count)
+        return true;
+    int32_t count = 2 * worker + 16;
+    outbox *boxes = calloc((size_t)count, sizeof *boxes);
+    if (!boxes)
+        return false;
+    while (!mc_outboxes_flush(outboxes, now_ms)) {
+    }
+    free(outboxes->boxes);
+    outboxes->boxes = boxes;
+    outboxes->count = count;
+    return true;
+}
+
 void mc_outboxes_add(mc_outboxes *outboxes, mc_action *action, int64_t now_ms) {
-    if (action->worker >= 0) {
+    if (action->worker >= 0 && make_box(outboxes, action->worker, now_ms)) {
         outbox *box = &outboxes->boxes[action->worker];
         if (add_to_batch(outboxes, box, action))
             return;

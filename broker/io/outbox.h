@@ -6,16 +6,16 @@
 #include "broker/core/core.h"
 #include "broker/io/shm_server.h"
 
+/* Set the first three fields, and zero the rest. */
 typedef struct {
     mc_core *core; /* is told of each send that fails */
     void *socket;
     mc_shm_server *shm;
-    struct mc_outbox *boxes;  /* one for each worker */
+    struct mc_outbox *boxes; /* by workers' numbers */
+    int32_t count;
     struct mc_outbox *in_use; /* a list */
 } mc_outboxes;
 
-/* Set the first three fields before. False when there is no memory. */
-bool mc_outboxes_init(mc_outboxes *outboxes, int32_t worker_count);
 void mc_outboxes_clear(mc_outboxes *outboxes);
 
 /* Takes the message of an MC_TO_WORKER action. */

@@ -3,7 +3,9 @@
  * and starting a process takes no descriptor. */
 #include "broker/launch/launcher.h"
 
+#include "broker/core/containers.h"
 #include "broker/launch/command.h"
+#include "broker/launch/torch_distributed.h"
 #include "codec/base/log_line.h"
 #include "transport/descriptors.h"
 
@@ -15,69 +17,59 @@
 enum { STOP_GRACE_MS = 2000 };
 
 typedef struct {
-    const mc_launcher_options *launcher;
-    mc_worker_options options;
-    const char *const *command; /* or NULL */
-    mc_value env;
-    const char *folder;
     int32_t number;
-    int ended_fd;
-    bool is_thread, running;
+    const mc_launcher *launcher;
+    const mc_mesh_config *mesh;
+    mc_worker_options options;
+    int64_t round;
+    mc_master_port *master_port; /* with torch_distributed */
+    bool is_thread;
     pid_t pid;
     pthread_t thread;
     mc_error outcome; /* of a thread */
+    UT_hash_handle hh;
 } child;
 
 struct mc_launcher {
-    int ended[2]; /* the pipe */
-    int32_t count, running;
-    child children[];
+    const mc_launcher_options *options;
+    const char *process_endpoint, *thread_endpoint;
+    int ended[2];    /* the pipe */
+    child *children; /* by number, until they are reaped */
+    char folder[];
 };
 
-mc_status mc_launcher_new(const mc_config *config, const mc_launcher_options *options,
+mc_status mc_launcher_new(const char *folder, const mc_launcher_options *options,
                           const char *process_endpoint, const char *thread_endpoint,
                           mc_launcher **out, mc_error *err) {
-    mc_launcher *launcher =
-        calloc(1, sizeof *launcher + (size_t)mc_config_workers(config) * sizeof(child));
+    size_t folder_size = strlen(folder) + 1;
+    mc_launcher *launcher = malloc(sizeof *launcher + folder_size);
     if (!launcher)
         return mc_fail_memory(err);
+    *launcher = (mc_launcher){.options = options,
+                              .process_endpoint = process_endpoint,
+                              .thread_endpoint = thread_endpoint};
+    memcpy(launcher->folder, folder, folder_size);
     if (pipe2(launcher->ended, O_CLOEXEC) != 0) {
         free(launcher);
         return mc_fail(err, MC_FAILED, "pipe: %m");
-    }
-    for (const mc_mesh_config *mesh = config->meshes; mesh < config->meshes + config->mesh_count;
-         mesh++) {
-        bool is_thread = mesh->launch == MC_LAUNCH_THREAD;
-        for (int32_t rank = 0; rank < mc_slice_count(&mesh->shape); rank++) {
-            mc_worker_options worker = {.endpoint = is_thread ? thread_endpoint : process_endpoint,
-                                        .mesh = mesh->name,
-                                        .rank = rank,
-                                        .device = mesh->devices[(size_t)rank % mesh->device_count],
-                                        .stop_fd = -1,
-                                        .plugins = mesh->plugins,
-                                        .plugin_count = mesh->plugin_count};
-            launcher->children[launcher->count] = (child){.launcher = options,
-                                                          .options = worker,
-                                                          .command = mesh->command,
-                                                          .env = mesh->env,
-                                                          .folder = config->folder,
-                                                          .is_thread = is_thread,
-                                                          .number = launcher->count,
-                                                          .ended_fd = launcher->ended[1]};
-            launcher->count++;
-        }
     }
     *out = launcher;
     return MC_OK;
 }
 
+static child *find_child(const mc_launcher *launcher, int32_t number) {
+    child *found;
+    HASH_FIND(hh, launcher->children, &number, sizeof number, found);
+    return found;
+}
+
 static void report_end(const child *self) {
-    mc_write_all(self->ended_fd, (const char *)&self->number, sizeof self->number);
+    mc_write_all(self->launcher->ended[1], (const char *)&self->number, sizeof self->number);
 }
 
 static void *run_thread(void *argument) {
     child *self = argument;
-    if (self->launcher->run_worker(&self->options, &self->outcome) == MC_OK)
+    if (self->launcher->options->run_worker(&self->options, &self->outcome) == MC_OK)
         mc_error_set(&self->outcome, MC_FAILED, "it was asked to");
     report_end(self);
     return NULL;
@@ -140,9 +132,9 @@ static _Noreturn void become_worker(const child *self, const mc_command *command
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     redirect_output();
     reset_signals();
-    if (self->command)
-        restore_file_limit(self->launcher->command_file_limit);
-    if (getppid() == parent && (!self->command || chdir(self->folder) == 0))
+    if (self->mesh->command)
+        restore_file_limit(self->launcher->options->command_file_limit);
+    if (getppid() == parent && (!self->mesh->command || chdir(self->launcher->folder) == 0))
         execve(command->argv[0], (char *const *)command->argv, (char *const *)command->environment);
     _exit(127);
 }
@@ -155,14 +147,34 @@ static mc_status fork_worker(child *self, const mc_command *command, mc_error *e
     return self->pid < 0 ? mc_fail(err, MC_FAILED, "fork: %m") : MC_OK;
 }
 
+/* The ranks of one mesh that start in one round share a port. */
+static mc_status take_master_port(child *self, mc_error *err) {
+    for (const child *peer = self->launcher->children; peer; peer = peer->hh.next) {
+        if (peer->master_port && peer->round == self->round &&
+            streq(peer->mesh->name, self->mesh->name)) {
+            self->master_port = mc_master_port_ref(peer->master_port);
+            return MC_OK;
+        }
+    }
+    return mc_master_port_new(&self->master_port, err);
+}
+
+static mc_status fork_with(child *self, mc_arena *arena, mc_error *err) {
+    const mc_mesh_config *mesh = self->mesh;
+    mc_value env = mesh->env;
+    mc_command command;
+    if (mesh->torch_distributed) {
+        MC_TRY(take_master_port(self, err));
+        env = mc_torch_environment(arena, mesh, self->options.rank, self->master_port);
+    }
+    MC_TRY(mc_command_for(arena, self->launcher->options->program, mesh->command, env,
+                          &self->options, &command, err));
+    return fork_worker(self, &command, err);
+}
+
 static mc_status start_process(child *self, mc_error *err) {
     mc_arena *arena = mc_arena_new();
-    mc_command command;
-    mc_status status = arena ? mc_command_for(arena, self->launcher->program, self->command,
-                                              self->env, &self->options, &command, err)
-                             : mc_fail_memory(err);
-    if (status == MC_OK)
-        status = fork_worker(self, &command, err);
+    mc_status status = arena ? fork_with(self, arena, err) : mc_fail_memory(err);
     mc_arena_destroy(&arena);
     return status;
 }
@@ -176,36 +188,66 @@ static mc_status prepare_thread(child *self, mc_error *err) {
     return self->options.stop_fd < 0 ? mc_fail(err, MC_FAILED, "eventfd: %m") : MC_OK;
 }
 
-static void close_stop_fd(child *self) {
+static void forget_child(mc_launcher *launcher, child *self) {
+    HASH_DEL(launcher->children, self);
     if (self->options.stop_fd >= 0)
         close(self->options.stop_fd);
-    self->options.stop_fd = -1;
+    mc_master_port_unref(&self->master_port);
+    free(self);
 }
 
-mc_status mc_launcher_start(mc_launcher *launcher, int32_t worker, mc_error *err) {
-    assert(worker >= 0 && worker < launcher->count);
-    child *self = &launcher->children[worker];
-    assert(!self->running); /* it has never run, or has been reaped */
-    MC_TRY(self->is_thread ? prepare_thread(self, err) : start_process(self, err));
-    if (start_thread(self, err)) {
-        close_stop_fd(self);
+mc_status mc_launcher_start(mc_launcher *launcher, int32_t worker, const mc_mesh_config *mesh,
+                            int32_t rank, int64_t round, mc_error *err) {
+    assert(!find_child(launcher, worker));
+    bool is_thread = mesh->launch == MC_LAUNCH_THREAD;
+    child *self = malloc(sizeof *self);
+    if (!self)
+        return mc_fail_memory(err);
+    *self = (child){
+        .number = worker,
+        .launcher = launcher,
+        .mesh = mesh,
+        .options = {.endpoint = is_thread ? launcher->thread_endpoint : launcher->process_endpoint,
+                    .mesh = mesh->name,
+                    .rank = rank,
+                    .device = mesh->devices[(size_t)rank % mesh->device_count],
+                    .stop_fd = -1,
+                    .plugins = mesh->plugins,
+                    .plugin_count = mesh->plugin_count},
+        .round = round,
+        .is_thread = is_thread};
+    HASH_ADD(hh, launcher->children, number, sizeof self->number, self);
+    if (!self->hh.tbl) {
+        free(self);
+        return mc_fail_memory(err);
+    }
+    if ((is_thread ? prepare_thread(self, err) : start_process(self, err)) ||
+        start_thread(self, err)) {
+        forget_child(launcher, self);
         return err->code;
     }
-    self->running = true;
-    launcher->running++;
     return MC_OK;
 }
 
-/* The process is not yet reaped, so its id is still its own. */
+/* The process is not yet reaped, so its id is still its own. `self` may be NULL. */
 static void signal_child(const child *self, int number) {
-    if (self->running && self->is_thread)
+    if (self && self->is_thread)
         eventfd_write(self->options.stop_fd, 1);
-    else if (self->running && kill(-self->pid, number) != 0)
+    else if (self && kill(-self->pid, number) != 0)
         kill(self->pid, number); /* it has not made its group yet */
 }
 
+static void signal_all(const mc_launcher *launcher, int number) {
+    for (const child *each = launcher->children; each; each = each->hh.next)
+        signal_child(each, number);
+}
+
+void mc_launcher_stop(mc_launcher *launcher, int32_t worker) {
+    signal_child(find_child(launcher, worker), SIGTERM);
+}
+
 void mc_launcher_kill(mc_launcher *launcher, int32_t worker) {
-    signal_child(&launcher->children[worker], SIGKILL);
+    signal_child(find_child(launcher, worker), SIGKILL);
 }
 
 int mc_launcher_fd(const mc_launcher *launcher) {
@@ -214,14 +256,10 @@ int mc_launcher_fd(const mc_launcher *launcher) {
 
 static void reap(mc_launcher *launcher, child *self, mc_error *cause) {
     int status = 0;
-    assert(self->running && launcher->running > 0);
     signal_child(self, SIGKILL); /* whatever it left in its group */
     pthread_join(self->thread, NULL);
     if (!self->is_thread)
         TEMP_FAILURE_RETRY(waitpid(self->pid, &status, 0));
-    close_stop_fd(self);
-    self->running = false;
-    launcher->running--;
     if (self->is_thread)
         mc_error_set(cause, MC_WORKER_LOST, "stopped: %s", self->outcome.text);
     else if (WIFSIGNALED(status))
@@ -229,6 +267,7 @@ static void reap(mc_launcher *launcher, child *self, mc_error *cause) {
                      strsignal(WTERMSIG(status)));
     else
         mc_error_set(cause, MC_WORKER_LOST, "exited with status %d", WEXITSTATUS(status));
+    forget_child(launcher, self);
 }
 
 /* A wait of -1 has no end. */
@@ -237,7 +276,7 @@ static bool reap_within(mc_launcher *launcher, int64_t wait_ms, int32_t *worker,
     if (poll(&ended, 1, (int)wait_ms) != 1 ||
         read(ended.fd, worker, sizeof *worker) != sizeof *worker)
         return false;
-    reap(launcher, &launcher->children[*worker], cause);
+    reap(launcher, find_child(launcher, *worker), cause);
     return true;
 }
 
@@ -251,15 +290,13 @@ void mc_launcher_destroy(mc_launcher **launcher_at) {
     int32_t worker;
     if (!launcher)
         return;
-    for (int32_t i = 0; i < launcher->count; i++)
-        signal_child(&launcher->children[i], SIGTERM);
+    signal_all(launcher, SIGTERM);
     int64_t until_ms = zclock_mono() + STOP_GRACE_MS;
-    for (int64_t left_ms = STOP_GRACE_MS; launcher->running && left_ms > 0;
+    for (int64_t left_ms = STOP_GRACE_MS; launcher->children && left_ms > 0;
          left_ms = until_ms - zclock_mono())
         reap_within(launcher, left_ms, &worker, &cause);
-    for (int32_t i = 0; i < launcher->count; i++)
-        signal_child(&launcher->children[i], SIGKILL);
-    while (launcher->running)
+    signal_all(launcher, SIGKILL);
+    while (launcher->children)
         reap_within(launcher, -1, &worker, &cause);
     close(launcher->ended[0]);
     close(launcher->ended[1]);

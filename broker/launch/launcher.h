@@ -20,17 +20,21 @@ typedef struct {
     rlim_t command_file_limit;
 } mc_launcher_options;
 
-/* Workers are numbered as the core numbers them. All arguments must outlive the launcher. */
-mc_status mc_launcher_new(const mc_config *config, const mc_launcher_options *options,
+/* Commands run in `folder`. The other arguments must outlive the launcher. */
+mc_status mc_launcher_new(const char *folder, const mc_launcher_options *options,
                           const char *process_endpoint, const char *thread_endpoint,
                           mc_launcher **out, mc_error *err);
 
 /* Asks every worker to stop, waits, and kills the processes that take too long. */
 void mc_launcher_destroy(mc_launcher **launcher);
 
-mc_status mc_launcher_start(mc_launcher *launcher, int32_t worker, mc_error *err);
+/* `worker` is the core's number for it, and `mesh` must last until it is reaped. Ranks that start
+ * together have the same `round`. */
+mc_status mc_launcher_start(mc_launcher *launcher, int32_t worker, const mc_mesh_config *mesh,
+                            int32_t rank, int64_t round, mc_error *err);
 
-/* A thread can only be asked to stop. */
+/* SIGTERM and SIGKILL. A thread can only be asked to stop. */
+void mc_launcher_stop(mc_launcher *launcher, int32_t worker);
 void mc_launcher_kill(mc_launcher *launcher, int32_t worker);
 
 /* Readable when a worker has ended. */

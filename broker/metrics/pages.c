@@ -243,7 +243,10 @@ bool mc_page_health(mc_value status, FILE *to) {
         fputs("the broker is draining\n", to);
     for (uint32_t i = 0; i < meshes.size; i++) {
         mc_value workers = mc_map_get(meshes.pairs[i].value, "workers");
-        for (uint32_t rank = 0; rank < workers.size; rank++) {
+        int64_t lacking = mc_map_get(meshes.pairs[i].value, "min_workers").integer;
+        for (uint32_t rank = 0; rank < workers.size; rank++)
+            lacking -= mc_value_is(mc_map_get(workers.items[rank], "state"), "up");
+        for (uint32_t rank = 0; lacking > 0 && rank < workers.size; rank++) {
             mc_value state = mc_map_get(workers.items[rank], "state");
             mc_value fault = mc_map_get(workers.items[rank], "fault");
             if (!mc_value_is(state, "up") && ++absent <= MOST_REASONS)

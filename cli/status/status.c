@@ -71,6 +71,7 @@ static mc_status print_mesh(mc_arena *arena, mc_pair mesh, mc_error *err) {
     }
     add_bytes(&table, mesh.value, "memory", "memory_bytes");
     add_bytes(&table, mesh.value, "tensors", "tensor_bytes");
+    add_if_any(&table, mesh.value, shape.ndim, "replacing", "replacing");
     add_if_any(&table, mesh.value, shape.ndim, "held back from", "held_back");
     add_if_any(&table, mesh.value, shape.ndim, "last fault", "fault");
     mc_table_print(&table);

@@ -43,8 +43,8 @@ PLANTS = [
             "workers/worker_records.c",
             "    if (worker)\n",
             'if (!worker && !mc_value_is(mc_map_get(record, "type"), "hello") && '
-            "core->workers[*frames->data].life.state != MC_WORKER_DOWN) "
-            "worker = &core->workers[*frames->data]; if (worker)",
+            "core->meshes->workers[*frames->data]->life.state != MC_WORKER_DOWN) "
+            "worker = core->meshes->workers[*frames->data]; if (worker)",
         ),
     ),
     (

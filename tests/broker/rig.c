@@ -124,7 +124,7 @@ void rig_configure(const char *shape, mc_launch_mode launch) {
     rig = (struct rig){.config = {.limits = {1 << 20, 16 << 20, RIG_TIMEOUT_MS},
                                   .meshes = &rig.mesh,
                                   .mesh_count = 1},
-                       .mesh = {"main", .launch = launch},
+                       .mesh = {.name = "main", .launch = launch},
                        .now_ms = 1000000,
                        .credits = 16};
     observer = (rig_client){0};

@@ -122,6 +122,41 @@ static mc_status read_default_command(mc_loader *in, const mc_yaml *absent, void
     return mc_config_command(in, &node, section);
 }
 
+/* PyTorch's store ignores MASTER_ADDR when it binds, and takes every interface. */
+static mc_status check_torch_distributed(mc_loader *in, const mc_yaml *node, void *section) {
+    mc_mesh_config *mesh = section;
+    if (!mesh->torch_distributed)
+        return MC_OK;
+    MC_TRY(mc_config_refuse_unless(in, node, mesh->launch == MC_LAUNCH_PROCESS,
+                                   "launch: process; under torchrun, give restart: together"));
+    if (!in->config->insecure)
+        return mc_config_fault(
+            in, "torch_distributed needs insecure: true, as PyTorch's store listens on every "
+                "interface and authenticates nobody");
+    mesh->restart = MC_RESTART_TOGETHER;
+    return MC_OK;
+}
+
+static mc_status check_restart(mc_loader *in, const mc_yaml *node, void *section) {
+    (void)node;
+    const mc_mesh_config *mesh = section;
+    if (mesh->torch_distributed && mesh->restart == MC_RESTART_ALONE)
+        return mc_config_fault(in, "torch_distributed implies restart: together");
+    return MC_OK;
+}
+
+static mc_status check_min_workers(mc_loader *in, const mc_yaml *node, void *section) {
+    (void)node;
+    const mc_mesh_config *mesh = section;
+    if (mesh->min_workers > mc_slice_count(&mesh->shape))
+        return mc_config_fault(in, "min_workers is %lld, and mesh '%s' has %d workers",
+                               (long long)mesh->min_workers, mesh->name,
+                               mc_slice_count(&mesh->shape));
+    return MC_OK;
+}
+
+static const char *const restart_names[] = {
+    [MC_RESTART_ALONE] = "alone", [MC_RESTART_TOGETHER] = "together", NULL};
 static const char *const launch_names[] = {[MC_LAUNCH_PROCESS] = "process",
                                            [MC_LAUNCH_THREAD] = "thread",
                                            [MC_LAUNCH_EXTERNAL] = "external",
@@ -167,6 +202,33 @@ const mc_config_key mc_mesh_keys[] = {
      .default_text = "0",
      .help = "a launched worker that is not up this long after its launch is killed and started "
              "again; 0 is no limit"},
+    {.name = "min_workers",
+     MC_INT_FIELD(mc_mesh_config, min_workers),
+     .min = 1,
+     .max = MC_MAX_WORKERS,
+     .read = check_min_workers,
+     .is_live = true,
+     .default_note = "all",
+     .help = "how many workers must be up for `ready` and `/health`"},
+    {.name = "torch_distributed",
+     MC_BOOL_FIELD(mc_mesh_config, torch_distributed),
+     .read = check_torch_distributed,
+     .default_text = "false",
+     .help = "sets the variables that [torch.distributed](running.md#ranks-that-work-together) "
+             "reads, and implies `restart: together`. Needs `insecure: true`"},
+    {.name = "restart",
+     MC_ENUM_FIELD(mc_mesh_config, restart),
+     .choices = restart_names,
+     .read = check_restart,
+     .default_note = "`alone`",
+     .help = "`together`: when one rank is lost, [all start "
+             "anew](running.md#ranks-that-work-together)"},
+    {.name = "drain_first",
+     MC_BOOL_FIELD(mc_mesh_config, drain_first),
+     .is_live = true,
+     .default_text = "false",
+     .help = "a [rolling restart](running.md#rolling-restart) stops each worker before it starts "
+             "the new one, for a device that cannot hold both"},
     {.name = "memory_bytes",
      MC_SIZE_FIELD(mc_mesh_config, memory_bytes),
      .default_text = "0",

@@ -1,6 +1,7 @@
 #include "broker/core/calls/rendezvous.h"
 
 #include "broker/core/requests/room.h"
+#include "broker/core/restart/teams.h"
 #include "broker/core/state.h"
 #include "codec/protocol/step.h"
 
@@ -146,6 +147,7 @@ static void complete(mc_core *core, const mc_task *last) {
     mc_slice group = last->exchange->group;
     mc_error err;
     mc_status status = deliver(core, last, &err);
+    mc_teams_join(last->request->mesh, &group);
     for (int32_t i = 0, count = mc_slice_count(&group); i < count; i++) {
         stop_waiting(member(last, &group, i));
         if (status)

@@ -114,11 +114,14 @@ void mc_core_from_client(mc_core *core, mc_msg *msg, int64_t now_ms) {
 /* Every start of a worker raises this sum. */
 static mc_status check_restarts(const mc_target *target, int64_t *starts, mc_error *err) {
     int64_t sum = 0;
-    for (int32_t i = 0, count = mc_slice_count(&target->slice); i < count; i++)
-        sum += target->mesh->workers[mc_slice_rank(&target->slice, i)].life.starts;
+    int32_t count = mc_slice_count(&target->slice);
+    for (int32_t i = 0; i < count; i++)
+        sum += target->mesh->workers[mc_slice_rank(&target->slice, i)]->life.starts;
     if (*starts && *starts != sum)
         return mc_fail(err, MC_WORKER_LOST, "a worker has restarted, and its state is gone");
     *starts = sum;
+    for (int32_t i = 0; i < count; i++)
+        target->mesh->workers[mc_slice_rank(&target->slice, i)]->life.holds_step_state = true;
     return MC_OK;
 }
 
@@ -137,7 +140,8 @@ mc_status mc_core_from_pipeline(mc_core *core, mc_step_source *source, mc_arena 
     MC_TRY(mc_request_keys_parse(request, &requester.keys, err));
     MC_TRY(mc_find_target(core, &requester.keys, &target, err));
     step->concurrency = target.choices.count * (target.batch.max ? target.batch.max : 1);
-    if (step->stops_on_restart && target.stateful)
+    requester.needs_state = step->stops_on_restart && target.stateful;
+    if (requester.needs_state)
         MC_TRY(check_restarts(&target, &step->starts, err));
     MC_TRY(mc_admit(core, &requester, &target, err));
     core->counters.requests++;

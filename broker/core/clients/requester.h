@@ -10,8 +10,9 @@ typedef struct {
     const mc_bytes *envelope; /* frames that each reply must start with */
     uint32_t envelope_count;
     mc_request_keys keys;
-    size_t bytes;    /* on the wire */
-    mc_arena *arena; /* holds the keys' values */
+    bool needs_state; /* a pipeline's step that must not run on a restarted worker */
+    size_t bytes;     /* on the wire */
+    mc_arena *arena;  /* holds the keys' values */
 } mc_requester;
 
 /* Copies into `arena` what an admitted request's replies repeat, so that its message can be freed.

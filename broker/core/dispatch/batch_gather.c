@@ -77,9 +77,19 @@ static bool can_share(const mc_core *core, const mc_request *request) {
            request->awaited_copy <= core->actions.released;
 }
 
+/* The rule came from the mesh's list of ops, and this worker may run another version. */
+static bool has_batch_rule(const mc_worker *worker, const mc_request *request) {
+    mc_value ops = mc_map_get(worker->hello.ops->actors, request->header->actor);
+    mc_value max = mc_map_get(mc_map_get(mc_map_get(ops, request->header->op), "batch"), "max");
+    return request->batch.rule.is_program ||
+           (max.kind && (max.kind != MC_INT || max.integer >= request->batch.rule.max));
+}
+
 static bool takes_batches(const mc_request *request, mc_choice choice) {
     for (const mc_task *task = request->tasks; task < request->tasks + request->count; task++)
-        if (!mc_choice_worker(task, choice)->hello.batch_calls)
+        if (!mc_choice_worker(task, choice)->hello.batch_calls ||
+            !mc_choice_worker(task, choice)->hello.ops ||
+            !has_batch_rule(mc_choice_worker(task, choice), request))
             return false;
     return true;
 }

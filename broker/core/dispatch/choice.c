@@ -6,7 +6,7 @@
 
 typedef struct {
     mc_choice choice;
-    bool is_up, is_barred, is_avoided;
+    bool is_up, is_held, is_barred, is_avoided;
     int64_t work, chosen_at;
 } candidate;
 
@@ -15,7 +15,9 @@ bool mc_request_goes_eagerly(const mc_request *request) {
 }
 
 mc_worker *mc_choice_worker(const mc_task *task, mc_choice choice) {
-    return task->worker + (choice.offset - task->request->header->slice.offset);
+    const mc_request *request = task->request;
+    int32_t shift = choice.offset - request->header->slice.offset;
+    return shift ? request->mesh->workers[task->worker->rank + shift] : task->worker;
 }
 
 /* A task that is not NEW was lost with its worker while the request waited. */
@@ -33,7 +35,8 @@ static candidate look_at(const mc_core *core, const mc_request *request, int32_t
         if (!eager || !with_room)
             with_room += !is_fenced && mc_queue_has_room(core, worker, request);
         idle += !worker->queue.tasks;
-        seen.is_up &= worker->life.state == MC_WORKER_UP;
+        seen.is_up &= mc_worker_is_available(worker);
+        seen.is_held |= worker->is_held;
         seen.is_barred |= (barred && mc_rank_set_has(barred, worker->rank)) || (eager && is_fenced);
         seen.is_avoided |=
             !request->is_bound && mc_hold_back_avoids(core, request->workload, worker->rank);
@@ -51,6 +54,8 @@ static bool is_better(const candidate *a, const candidate *b) {
         return a->is_up;
     if (a->is_avoided != b->is_avoided)
         return b->is_avoided;
+    if (a->is_held != b->is_held)
+        return b->is_held;
     if (a->is_barred != b->is_barred)
         return b->is_barred;
     if (a->choice.has_room != b->choice.has_room)
@@ -58,7 +63,8 @@ static bool is_better(const candidate *a, const candidate *b) {
     return a->work != b->work ? a->work < b->work : a->chosen_at < b->chosen_at;
 }
 
-mc_choice mc_choose(const mc_core *core, const mc_request *request, const mc_rank_set *barred) {
+static candidate best_of(const mc_core *core, const mc_request *request,
+                         const mc_rank_set *barred) {
     const mc_shared_header *header = request->header;
     candidate best = look_at(
         core, request, request->is_bound ? header->slice.offset : header->choices.first, barred);
@@ -67,7 +73,19 @@ mc_choice mc_choose(const mc_core *core, const mc_request *request, const mc_ran
         if (is_better(&next, &best))
             best = next;
     }
-    return best.is_up && !best.is_barred ? best.choice : (mc_choice){.found = false};
+    return best;
+}
+
+mc_choice mc_choose(const mc_core *core, const mc_request *request, const mc_rank_set *barred) {
+    candidate best = best_of(core, request, barred);
+    bool can_go = best.is_up && !best.is_held && !best.is_barred;
+    return can_go ? best.choice : (mc_choice){.found = false};
+}
+
+mc_choice mc_choose_at_admission(const mc_core *core, const mc_request *request) {
+    candidate best = best_of(core, request, NULL);
+    assert(best.is_up);
+    return best.choice;
 }
 
 mc_status mc_choice_take(mc_core *core, mc_request *request, mc_choice choice, mc_error *err) {
@@ -80,7 +98,7 @@ mc_status mc_choice_take(mc_core *core, mc_request *request, mc_choice choice, m
     core->requests.last_choice++;
     for (int32_t i = 0; !request->is_bound && i < request->count; i++) {
         mc_worker *worker = mc_choice_worker(&request->tasks[i], choice);
-        request->tasks[i].worker = worker;
+        mc_task_set_worker(&request->tasks[i], worker);
         worker->chosen_at = core->requests.last_choice;
         mc_hold_back_chosen(core, request->workload, worker->rank);
     }

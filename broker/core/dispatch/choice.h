@@ -15,6 +15,9 @@ typedef struct {
  * took it. A bound request has one choice. `barred` may be NULL. */
 mc_choice mc_choose(const mc_core *core, const mc_request *request, const mc_rank_set *barred);
 
+/* For a request that is bound before its turn comes. Its workers may be held. */
+mc_choice mc_choose_at_admission(const mc_core *core, const mc_request *request);
+
 /* In an ordered mesh, nothing of its priority may pass a bound request. So holding it back gains
  * little, and it counts as having room, or as idle, when any one of its workers does. */
 bool mc_request_goes_eagerly(const mc_request *request);

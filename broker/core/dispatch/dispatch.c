@@ -208,6 +208,20 @@ void mc_dispatch_worker_lost(mc_core *core, const mc_worker *worker, mc_fault fa
     }
 }
 
+void mc_dispatch_state_lost(mc_core *core, const mc_worker *worker) {
+    for (mc_line *line = worker->mesh->lines.by_key, *next; line; line = next) {
+        next = line->hh.next;
+        if (!mc_rank_set_has(&line->ranks, worker->rank))
+            continue;
+        for (mc_request *request = line->requests, *later; request; request = later) {
+            later = request->wait.next;
+            if (request->requester.needs_state)
+                mc_request_stop(core, request, MC_WORKER_LOST,
+                                "a worker has restarted, and its state is gone");
+        }
+    }
+}
+
 static void review_stranded(mc_core *core, const mc_lines *lines) {
     static const mc_fault draining = {
         .code = MC_WORKER_LOST, .message = "its workers were lost, and the broker is stopping"};

@@ -20,4 +20,7 @@ void mc_dispatch_to(mc_core *core, mc_request *request, mc_choice choice);
 /* Fails the worker's part of the requests that wait for it, and those left without a choice. */
 void mc_dispatch_worker_lost(mc_core *core, const struct mc_worker *worker, mc_fault fault);
 
+/* The worker gets a new process: fails the waiting steps that need the old one's state. */
+void mc_dispatch_state_lost(mc_core *core, const struct mc_worker *worker);
+
 #endif

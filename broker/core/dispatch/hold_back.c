@@ -16,7 +16,8 @@ static mc_health *health_of(mc_workload *workload, int32_t rank) {
 /* The worker that has the task's place in one of its request's choices. */
 static const mc_worker *in_choice(const mc_task *task, int32_t index) {
     const mc_shared_header *header = task->request->header;
-    return task->worker + (mc_choice_offset(&header->choices, index) - header->slice.offset);
+    int32_t shift = mc_choice_offset(&header->choices, index) - header->slice.offset;
+    return task->request->mesh->workers[task->worker->rank + shift];
 }
 
 /* Their mean rates. Its peers are in the other choices, up and not held back; with none, all fail.

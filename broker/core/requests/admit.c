@@ -32,7 +32,7 @@ static mc_status start(mc_core *core, mc_request *request, const mc_requester *r
     const mc_request_keys *keys = &requester->keys;
     MC_TRY(describe(request, requester, target, err));
     if (target->chosen && keys->mode == MC_MODE_CAST)
-        MC_TRY(mc_choice_take(core, request, mc_choose(core, request, NULL), err));
+        MC_TRY(mc_choice_take(core, request, mc_choose_at_admission(core, request), err));
     request->keeps_place =
         !mc_mesh_is_fair(request->mesh) && (request->is_bound || stores(keys, target));
     request->is_answered_early =
@@ -84,8 +84,10 @@ mc_status mc_admit(mc_core *core, const mc_requester *requester, const mc_target
 static mc_request *new_request_for(const mc_core *core, mc_request_kind kind, mc_worker *worker) {
     assert(worker->life.state == MC_WORKER_STARTING);
     mc_request *request = mc_request_new(kind, worker->mesh, &(mc_slice){.offset = worker->rank});
-    if (request)
-        request->admitted_us = mc_core_now_us(core);
+    if (!request)
+        return NULL;
+    mc_task_set_worker(request->tasks, worker); /* which may be spare */
+    request->admitted_us = mc_core_now_us(core);
     return request;
 }
 

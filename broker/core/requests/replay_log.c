@@ -154,6 +154,15 @@ mc_replay_entry *mc_replay_log_next(const mc_replay_log *log, const mc_worker *w
     return NULL;
 }
 
+bool mc_replay_log_awaits(const mc_replay_log *log, const mc_worker *worker, int64_t number) {
+    for (const mc_replay_entry *entry = log->reserved; entry; entry = entry->next)
+        if (entry->request->state == MC_REQUEST_DISPATCHED && entry->number < number &&
+            entry->mesh == worker->mesh &&
+            mc_slice_cast_rank(&entry->header->slice, worker->rank) >= 0)
+            return true;
+    return false;
+}
+
 mc_value mc_replay_log_list(const mc_replay_log *log, const mc_mesh *only, mc_arena *arena) {
     const mc_replay_entry *entry;
     size_t count;

@@ -58,6 +58,10 @@ void mc_replay_log_release(mc_replay_log *log, mc_request *request);
 mc_replay_entry *mc_replay_log_next(const mc_replay_log *log, const struct mc_worker *worker,
                                     int64_t after);
 
+/* Whether a request for this worker's rank, dispatched before the call `number`, may yet be kept.
+ */
+bool mc_replay_log_awaits(const mc_replay_log *log, const struct mc_worker *worker, int64_t number);
+
 /* [{name, mesh, actor, op, ranks, bytes}], of one mesh or with NULL of all. */
 mc_value mc_replay_log_list(const mc_replay_log *log, const struct mc_mesh *only, mc_arena *arena);
 

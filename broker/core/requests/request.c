@@ -36,6 +36,14 @@ void mc_request_move(mc_request *request, mc_request_state to) {
     request->state = to;
 }
 
+void mc_task_set_worker(mc_task *task, mc_worker *worker) {
+    if (task->worker)
+        task->worker->task_refs--;
+    if (worker)
+        worker->task_refs++;
+    task->worker = worker;
+}
+
 /* ---- Beginning ---- */
 
 mc_request *mc_request_new(mc_request_kind kind, mc_mesh *mesh, const mc_slice *ranks) {
@@ -54,7 +62,7 @@ mc_request *mc_request_new(mc_request_kind kind, mc_mesh *mesh, const mc_slice *
     for (int32_t i = 0; i < count; i++) {
         mc_task *task = &request->tasks[i];
         task->request = request;
-        task->worker = &mesh->workers[mc_slice_rank(ranks, i)];
+        mc_task_set_worker(task, mesh->workers[mc_slice_rank(ranks, i)]);
         task->queue_us = task->compute_us = -1;
     }
     return request;
@@ -74,6 +82,7 @@ static void free_request(mc_request *request) {
         assert((task->state == MC_TASK_NEW || task->state == MC_TASK_DONE) && !task->exchange);
         mc_msg_clear(&task->call);
         mc_task_drop_result(task);
+        mc_task_set_worker(task, NULL);
     }
     mc_call_records_drop_args(request);
     mc_shared_header_destroy(&request->header);
@@ -397,5 +406,6 @@ void mc_tasks_fail_all(mc_core *core, mc_worker *worker, mc_fault fault) {
         task->is_blameless = task != worker->queue.tasks || task->state == MC_TASK_QUEUED;
     while (worker->queue.tasks)
         finish_task(core, worker->queue.tasks, &(mc_answer){.fault = fault});
-    mc_dispatch_worker_lost(core, worker, fault);
+    if (!worker->is_spare && !worker->is_held)
+        mc_dispatch_worker_lost(core, worker, fault);
 }

@@ -174,6 +174,9 @@ static inline bool mc_task_has_outcome(const mc_task *task) {
 void mc_request_move(mc_request *request, mc_request_state to);
 void mc_task_move(mc_task *task, mc_task_state to);
 
+/* Keeps the worker's count of the tasks that name it. Either worker may be NULL. */
+void mc_task_set_worker(mc_task *task, struct mc_worker *worker);
+
 /* With a task for each rank of `ranks`. NULL when there is no memory. */
 mc_request *mc_request_new(mc_request_kind kind, struct mc_mesh *mesh, const mc_slice *ranks);
 

@@ -103,17 +103,17 @@ static mc_status fail_not_up(const mc_core *core, const mc_worker *worker, bool 
     char loop[48] = "";
     if (fault == worker->life.fault && worker->life.losses >= MC_CRASH_LOOP)
         snprintf(loop, sizeof loop, "has failed %d times in a row, and last ", worker->life.losses);
-    return mc_fail(
-        err, MC_UNAVAILABLE, "rank %d of mesh %s is %s%s%s%s%s", worker->rank,
-        worker->mesh->config->name, worker->life.state == MC_WORKER_DOWN ? "down" : "starting",
-        chosen ? ", and '?' has no choice that is all up" : "", *fault ? "; it " : "", loop, fault);
+    return mc_fail(err, MC_UNAVAILABLE, "rank %d of mesh %s is %s%s%s%s%s", worker->rank,
+                   worker->mesh->config->name, mc_worker_state_name(worker),
+                   chosen ? ", and '?' has no choice that is all up" : "", *fault ? "; it " : "",
+                   loop, fault);
 }
 
 /* NULL if they are all up. */
 static const mc_worker *first_not_up(const mc_mesh *mesh, const mc_slice *slice, int32_t offset) {
     for (int32_t i = 0, count = mc_slice_count(slice); i < count; i++) {
-        const mc_worker *worker = &mesh->workers[mc_slice_rank(slice, i) - slice->offset + offset];
-        if (worker->life.state != MC_WORKER_UP)
+        const mc_worker *worker = mesh->workers[mc_slice_rank(slice, i) - slice->offset + offset];
+        if (!mc_worker_is_available(worker))
             return worker;
     }
     return NULL;

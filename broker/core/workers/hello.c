@@ -25,7 +25,10 @@ static mc_status find_rank(mc_core *core, mc_value hello, mc_worker **out, mc_er
                        "mesh, give --first-rank",
                        (long long)world.integer, mesh->config->name, mesh->count);
     MC_TRY(mc_as_int(mc_map_get(hello, "rank"), "rank", 0, mesh->count - 1, &rank, err));
-    *out = &mesh->workers[rank];
+    mc_worker *worker = mesh->workers[rank], *successor = worker->replacement.successor;
+    bool is_new =
+        successor && !successor->life.is_stopping && !mc_hello_same_instance(&worker->hello, hello);
+    *out = is_new ? successor : worker;
     return MC_OK;
 }
 
@@ -48,6 +51,16 @@ static mc_status check_vacant(mc_core *core, const mc_worker *worker, mc_error *
                    worker->mesh->config->name);
 }
 
+/* `timeout` makes a worker exit even if its handler never returns. */
+static mc_status check_may_return(const mc_worker *worker, mc_error *err) {
+    if (worker->life.is_stopping)
+        return mc_fail(err, MC_CANCELLED, "it is being replaced");
+    if (mc_worker_restarts_together(worker))
+        return mc_fail(err, MC_TIMEOUT, "was lost, and the ranks of mesh %s restart together",
+                       worker->mesh->config->name);
+    return MC_OK;
+}
+
 static void read_name(mc_value hello, const char *key, char *out, size_t capacity) {
     mc_value value = mc_map_get(hello, key);
     snprintf(out, capacity, "%s", value.kind == MC_STR ? value.bytes : "");
@@ -62,24 +75,10 @@ static bool offers(mc_value hello, const char *capability) {
     return false;
 }
 
-void mc_mesh_forget_actors(mc_mesh *mesh) {
-    mesh->actors = mc_nil();
-    mc_arena_destroy(&mesh->actors_arena);
-}
-
-/* The broker takes a mesh's list of ops from the first worker that connects. */
-static mc_status read_actors(mc_mesh *mesh, mc_value actors, mc_error *err) {
+static mc_status read_actors(mc_worker *worker, mc_value actors, mc_error *err) {
     MC_TRY(mc_as_kind(actors, "actors", MC_MAP, err));
-    if (mesh->connected)
-        return MC_OK;
-    mc_mesh_forget_actors(mesh);
-    mesh->actors_arena = mc_arena_new();
-    if (!mesh->actors_arena)
-        return mc_fail_memory(err);
-    actors = mc_value_copy(mesh->actors_arena, actors);
-    MC_TRY(mc_arena_check(mesh->actors_arena, err));
-    mesh->actors = actors;
-    return MC_OK;
+    worker->hello.ops = mc_op_list_for(worker->mesh, actors);
+    return worker->hello.ops ? MC_OK : mc_fail_memory(err);
 }
 
 static mc_status read_hello(mc_bytes address, mc_value hello, mc_worker_hello *out, mc_error *err) {
@@ -106,7 +105,9 @@ static mc_status read_hello(mc_bytes address, mc_value hello, mc_worker_hello *o
     return credits.kind ? mc_as_int(credits, "credits", 1, 1 << 16, &out->credits, err) : MC_OK;
 }
 
-void mc_hello_clear(mc_worker_hello *hello) {
+void mc_hello_clear(mc_worker *worker) {
+    mc_worker_hello *hello = &worker->hello;
+    mc_op_list_unref(worker->mesh, &hello->ops);
     mc_bytes_unref(&hello->address);
     mc_bytes_unref(&hello->pulse);
     mc_bytes_unref(&hello->control);
@@ -128,14 +129,15 @@ static bool welcome(mc_core *core, const mc_worker *worker) {
         MC_MAP_OF(mc_entry("type", mc_str("welcome")),
                   mc_entry("data_dir", mc_str(config->data_dir)),
                   mc_entry("read_dirs", config->read_dirs), mc_entry("programs", config->programs),
-                  mc_entry("worker", mc_int(mc_worker_index(core, worker))),
+                  mc_entry("worker", mc_int(worker->number)),
                   mc_entry("message_bytes", mc_int(config->limits.message_bytes)),
                   mc_entry("unreserved_bytes", mc_int(unreserved_bytes(core))),
                   mc_entry("times", mc_bool(true)), mc_entry("partials", mc_bool(true)),
                   mc_entry("partial_bytes", mc_int(mc_partials_window_bytes(core))),
                   mc_entry("share", core->share_token),
-                  mc_entry("matmul", mc_str(worker->mesh->config->matmul)),
-                  mc_entry("memory_bytes", mc_int(worker->mesh->config->memory_bytes))));
+                  mc_entry("matmul", mc_str(worker->config->matmul)),
+                  mc_entry("together", mc_bool(mc_worker_restarts_together(worker))),
+                  mc_entry("memory_bytes", mc_int(worker->config->memory_bytes))));
 }
 
 mc_status mc_hello_accept(mc_core *core, mc_bytes address, mc_value hello, mc_error *err) {
@@ -144,12 +146,14 @@ mc_status mc_hello_accept(mc_core *core, mc_bytes address, mc_value hello, mc_er
     bool has_returned = mc_hello_same_instance(&worker->hello, hello);
     if (has_returned)
         mc_worker_disconnected(core, worker); /* if the broker has not yet noticed */
+    if (has_returned)
+        MC_TRY(check_may_return(worker, err));
     MC_TRY(check_vacant(core, worker, err));
     bool resumes = has_returned && worker->life.was_up;
     if (read_hello(address, hello, &worker->hello, err) ||
-        read_actors(worker->mesh, mc_map_get(hello, "actors"), err) ||
+        read_actors(worker, mc_map_get(hello, "actors"), err) ||
         mc_worker_connect(core, worker, resumes, err)) {
-        mc_hello_clear(&worker->hello);
+        mc_hello_clear(worker);
         worker->hello.has_instance = false;
         return err->code;
     }
@@ -158,7 +162,7 @@ mc_status mc_hello_accept(mc_core *core, mc_bytes address, mc_value hello, mc_er
     mc_watchdog_reset(worker);
     /* A thread cannot freeze or be cut off apart from the broker. Its silence would only mean that
      * its pings wait behind thousands of hellos. */
-    if (worker->mesh->config->launch == MC_LAUNCH_THREAD)
+    if (worker->config->launch == MC_LAUNCH_THREAD)
         worker->hello.heartbeats = false;
     if (welcome(core, worker))
         mc_worker_continue_start(core, worker, (mc_fault){.code = MC_OK});

@@ -5,7 +5,7 @@
 #include "broker/core/core.h"
 #include "codec/protocol/worker_link.h"
 
-struct mc_mesh;
+struct mc_worker;
 
 typedef struct {
     mc_bytes address;
@@ -14,6 +14,7 @@ typedef struct {
     uint8_t instance[MC_INSTANCE_BYTES];
     bool has_instance;
     bool encrypted; /* its connection uses CURVE */
+    struct mc_op_list *ops;
     char device[32], kernels[96];
     int64_t pid, credits;
     bool names_credits; /* it did not leave them to the default */
@@ -26,9 +27,7 @@ mc_status mc_hello_accept(mc_core *core, mc_bytes address, mc_value hello, mc_er
 /* Whether the record comes from the process that sent this hello. */
 bool mc_hello_same_instance(const mc_worker_hello *hello, mc_value record);
 
-/* Drops its addresses. */
-void mc_hello_clear(mc_worker_hello *hello);
-
-void mc_mesh_forget_actors(struct mc_mesh *mesh);
+/* Drops its addresses and its ops. */
+void mc_hello_clear(struct mc_worker *worker);
 
 #endif

@@ -12,11 +12,16 @@ enum {
     /* One that starts but soon dies may only have been sent something fatal: it waits under 1 s. */
     SHORT_LIFE_DOUBLINGS = 4,
     SETTLED_MS = 5000,
-    REJOIN_MS = 5000
+    REJOIN_MS = 5000,
+    STOP_GRACE_MS = 2000
 };
 
 static bool emit_order(mc_core *core, mc_action_kind kind, const mc_worker *worker) {
-    return mc_emit(core, &(mc_action){.kind = kind, .worker = mc_worker_index(core, worker)});
+    return mc_emit(core, &(mc_action){.kind = kind,
+                                      .worker = worker->number,
+                                      .mesh = worker->config,
+                                      .rank = worker->rank,
+                                      .id = core->supervisor.launch_round});
 }
 
 void mc_supervisor_wake(mc_core *core) {
@@ -27,6 +32,18 @@ mc_worker *mc_worker_at(const mc_core *core, mc_bytes address) {
     mc_worker *worker;
     HASH_FIND(hh, core->supervisor.by_address, address.data, address.size, worker);
     return worker;
+}
+
+bool mc_worker_is_starting(const mc_worker *worker) {
+    const mc_worker_life *life = &worker->life;
+    return life->state == MC_WORKER_STARTING || (life->state == MC_WORKER_DOWN && life->launched &&
+                                                 !life->given_up && !life->rejoin_by_ms);
+}
+
+const char *mc_worker_state_name(const mc_worker *worker) {
+    if (worker->life.state == MC_WORKER_UP)
+        return "up";
+    return mc_worker_is_starting(worker) || worker->replacement.is_in_turn ? "starting" : "down";
 }
 
 /* ---- Kept requests that hold up a start ---- */
@@ -71,10 +88,8 @@ static bool has_settled(const mc_core *core, const mc_worker_life *life) {
 static void disconnect(mc_core *core, mc_worker *worker, const mc_error *why) {
     mc_supervisor *supervisor = &core->supervisor;
     mc_worker_life *life = &worker->life;
-    assert(life->state != MC_WORKER_DOWN && worker->mesh->connected > 0);
+    assert(life->state != MC_WORKER_DOWN);
     if (life->state == MC_WORKER_UP) {
-        assert(supervisor->workers_up > 0);
-        supervisor->workers_up--;
         if (has_settled(core, life))
             life->doublings = 0;
         else if (life->doublings > SHORT_LIFE_DOUBLINGS)
@@ -83,14 +98,16 @@ static void disconnect(mc_core *core, mc_worker *worker, const mc_error *why) {
     life->was_up = life->state == MC_WORKER_UP || life->resumes;
     life->state = MC_WORKER_DOWN;
     supervisor->epoch++;
-    worker->mesh->connected--;
-    core->counters.workers_lost++;
+    core->counters.workers_lost += !life->is_stopping && !worker->is_spare;
     HASH_DEL(supervisor->by_address, worker);
     mc_tasks_fail_all(core, worker, mc_fault_of(why));
     mc_queue_reset(&worker->queue);
     mc_ciphertext_forget(core, worker);
-    mc_hello_clear(&worker->hello);
-    mc_workloads_forget(worker);
+    if (!worker->is_spare) {
+        mc_op_lists_withdraw(core, worker);
+        mc_workloads_forget(worker);
+    }
+    mc_hello_clear(worker);
 }
 
 /* The exit of a worker that was given up, or had hung up, is a consequence, and not a cause. */
@@ -102,33 +119,90 @@ static void note_fault(const mc_core *core, mc_worker_life *life, const char *ca
     mc_text_clean(life->fault);
 }
 
-/* A launched worker that cannot come up even once ends `up`. Any other loss is logged and mended.
- * So is one in a request from state_dir, which only a running broker can be told to forget. */
-static bool fails_the_start(const mc_core *core, const mc_worker *worker) {
-    return !core->supervisor.started && !mc_worker_is_external(worker) &&
-           worker->life.starts == 0 && !worker->life.timed_out && !worker->life.replayed;
+/* One that failed in a request from state_dir may yet start: a running broker can forget that. */
+static bool could_not_start(const mc_worker *worker) {
+    return !mc_worker_is_external(worker) && !worker->is_spare && worker->life.starts == 0 &&
+           worker->life.losses && !worker->life.is_excused && !worker->life.replayed;
 }
 
+/* Launched workers that cannot come up even once end `up`, if min_workers needs them. Any other
+ * loss is logged and mended. */
+static bool fails_the_start(const mc_core *core, const mc_worker *worker) {
+    const mc_mesh *mesh = worker->mesh;
+    if (core->supervisor.started || !could_not_start(worker))
+        return false;
+    int32_t left = mesh->count;
+    for (int32_t rank = 0; rank < mesh->count; rank++)
+        left -= could_not_start(mesh->workers[rank]);
+    return left < mc_mesh_min_workers(mesh) || mc_worker_restarts_together(worker);
+}
+
+static bool is_alive(const mc_worker *worker) {
+    const mc_worker_life *life = &worker->life;
+    return life->state != MC_WORKER_DOWN || (life->launched && !life->given_up);
+}
+
+void mc_worker_lose_soon(mc_core *core, mc_worker *worker, const char *cause) {
+    if (!is_alive(worker) || worker->life.lose_reason)
+        return;
+    worker->life.lose_reason = cause;
+    mc_supervisor_wake(core);
+}
+
+static void lose_other_ranks(mc_core *core, const mc_worker *lost) {
+    for (int32_t rank = 0; rank < lost->mesh->count; rank++)
+        if (rank != lost->rank)
+            mc_worker_lose_soon(core, lost->mesh->workers[rank],
+                                "was stopped, as the ranks of its mesh restart together");
+}
+
+/* A rolling restart reports the loss of a successor itself. */
 static void report_loss(mc_core *core, mc_worker *worker, const char *cause) {
     mc_error why;
+    bool is_news = worker->life.state != MC_WORKER_DOWN || !worker->life.given_up;
     mc_error_set(&why, MC_WORKER_LOST, "%s", cause);
     mc_worker_blame_kept(core, worker, &why);
     note_fault(core, &worker->life, why.text);
     mc_error_set(&why, MC_WORKER_LOST, "worker %s/%d %s", worker->mesh->config->name, worker->rank,
                  why.text);
-    if (!fails_the_start(core, worker))
-        mc_core_log(core, MC_LOG_WARNING, worker, "%s", why.text);
-    else if (!core->supervisor.start_fault.code)
+    if (fails_the_start(core, worker) && !core->supervisor.start_fault.code)
         core->supervisor.start_fault = why;
+    else if (!fails_the_start(core, worker) && !worker->replacement.is_successor)
+        mc_core_log(core, MC_LOG_WARNING, worker, "%s", why.text);
     if (worker->life.state != MC_WORKER_DOWN)
         disconnect(core, worker, &why);
+    if (is_news && mc_worker_restarts_together(worker) && !worker->is_spare)
+        lose_other_ranks(core, worker);
 }
 
 static void give_up(mc_core *core, mc_worker *worker) {
     worker->life.given_up = true;
-    worker->life.rejoin_by_ms = 0;
+    worker->life.rejoin_by_ms = worker->life.kill_at_ms = 0;
     if (worker->life.launched)
         emit_order(core, MC_KILL_WORKER, worker);
+}
+
+void mc_worker_stop(mc_core *core, mc_worker *worker) {
+    mc_worker_life *life = &worker->life;
+    mc_error why;
+    if (life->is_stopping)
+        return;
+    life->is_stopping = true;
+    life->rejoin_by_ms = 0;
+    life->lose_reason = NULL;
+    if (life->launched && !life->given_up) {
+        emit_order(core, MC_STOP_WORKER, worker);
+        life->kill_at_ms = core->now_ms + STOP_GRACE_MS;
+    }
+    life->given_up = true;
+    mc_supervisor_wake(core);
+    if (life->state == MC_WORKER_DOWN)
+        return;
+    mc_error_set(&why, MC_CANCELLED, "it is being replaced");
+    mc_worker_expel(core, worker, &why);
+    mc_error_set(&why, MC_WORKER_LOST, "worker %s/%d was stopped", worker->mesh->config->name,
+                 worker->rank);
+    disconnect(core, worker, &why);
 }
 
 void mc_worker_lose(mc_core *core, mc_worker *worker, const char *cause) {
@@ -142,7 +216,8 @@ void mc_worker_disconnected(mc_core *core, mc_worker *worker) {
     mc_worker_life *life = &worker->life;
     if (life->state == MC_WORKER_DOWN)
         return;
-    bool can_rejoin = life->launched && life->starts && worker->hello.heartbeats;
+    bool can_rejoin = life->launched && life->starts && worker->hello.heartbeats &&
+                      !mc_worker_restarts_together(worker);
     report_loss(core, worker, "closed its connection");
     if (can_rejoin)
         life->rejoin_by_ms = core->now_ms + REJOIN_MS;
@@ -152,14 +227,28 @@ void mc_worker_disconnected(mc_core *core, mc_worker *worker) {
 
 void mc_worker_abandon_start(mc_core *core, mc_worker *worker, const char *cause) {
     assert(worker->life.launched && worker->life.state != MC_WORKER_UP);
-    worker->life.timed_out = true;
+    worker->life.is_excused = true;
     report_loss(core, worker, cause);
     give_up(core, worker);
 }
 
 void mc_worker_missed_record(mc_core *core, mc_worker *worker) {
-    worker->life.lose_reason = "missed a record, as the broker was out of memory";
-    mc_supervisor_wake(core);
+    mc_worker_lose_soon(core, worker, "missed a record, as the broker was out of memory");
+}
+
+/* `timeout` makes a worker exit even if its handler never returns. */
+static void lose_if_due(mc_core *core, mc_worker *worker) {
+    const char *cause = worker->life.lose_reason;
+    mc_error why;
+    worker->life.lose_reason = NULL;
+    if (!cause || !is_alive(worker))
+        return;
+    mc_error_set(&why, MC_TIMEOUT, "%s", cause);
+    if (worker->life.state != MC_WORKER_DOWN)
+        mc_worker_expel(core, worker, &why);
+    worker->life.is_excused = true;
+    report_loss(core, worker, cause);
+    give_up(core, worker);
 }
 
 void mc_core_worker_unreachable(mc_core *core, mc_bytes address, int64_t now_ms) {
@@ -170,10 +259,15 @@ void mc_core_worker_unreachable(mc_core *core, mc_bytes address, int64_t now_ms)
 }
 
 void mc_core_worker_exited(mc_core *core, int32_t index, const char *cause, int64_t now_ms) {
-    mc_worker *worker = &core->workers[index];
+    mc_worker *worker = mc_worker_numbered(core, index);
     mc_worker_life *life = &worker->life;
     core->now_ms = now_ms;
     life->launched = false;
+    life->kill_at_ms = 0;
+    if (life->is_stopping) {
+        mc_worker_launch_soon(core, worker);
+        return;
+    }
     report_loss(core, worker, cause);
     life->rejoin_by_ms = 0;
     life->was_up = false;
@@ -196,14 +290,26 @@ void mc_worker_dismiss(mc_core *core, mc_bytes address, const mc_error *why) {
                                 mc_entry("error", mc_error_to_value(error, why->code, why->text))));
 }
 
+void mc_worker_expel(mc_core *core, const mc_worker *worker, const mc_error *why) {
+    const mc_bytes addresses[] = {worker->hello.address, worker->hello.control,
+                                  worker->hello.pulse};
+    for (size_t i = 0; mc_worker_is_external(worker) && i < MC_COUNT(addresses); i++)
+        if (addresses[i].size)
+            mc_worker_dismiss(core, addresses[i], why);
+}
+
 /* ---- Coming up ---- */
+
+static bool add_address(mc_core *core, mc_worker *worker) {
+    mc_bytes address = worker->hello.address;
+    HASH_ADD_KEYPTR(hh, core->supervisor.by_address, address.data, address.size, worker);
+    return worker->hh.tbl != NULL;
+}
 
 mc_status mc_worker_connect(mc_core *core, mc_worker *worker, bool resumes, mc_error *err) {
     mc_worker_life *life = &worker->life;
-    mc_bytes address = worker->hello.address;
     assert(life->state == MC_WORKER_DOWN);
-    HASH_ADD_KEYPTR(hh, core->supervisor.by_address, address.data, address.size, worker);
-    if (!worker->hh.tbl)
+    if (!add_address(core, worker))
         return mc_fail_memory(err);
     life->state = MC_WORKER_STARTING;
     life->resumes = resumes;
@@ -213,22 +319,38 @@ mc_status mc_worker_connect(mc_core *core, mc_worker *worker, bool resumes, mc_e
     life->lose_reason = NULL;
     life->init_step = 0;
     life->replayed = 0;
-    worker->mesh->connected++;
+    life->kept_before = MC_NEVER;
+    life->is_stopping = false;
+    life->holds_step_state &= resumes;
+    if (!worker->is_spare)
+        mc_op_lists_offer(core, worker);
     return MC_OK;
+}
+
+static bool has_min_workers(const mc_mesh *mesh) {
+    int32_t may_miss = mesh->count - mc_mesh_min_workers(mesh);
+    for (int32_t rank = mesh->count - 1; rank >= 0 && may_miss >= 0; rank--)
+        may_miss -= mesh->workers[rank]->life.state != MC_WORKER_UP;
+    return may_miss >= 0;
+}
+
+static bool all_have_min_workers(const mc_core *core) {
+    for (size_t i = 0; i < core->config->mesh_count; i++)
+        if (!has_min_workers(&core->meshes[i]))
+            return false;
+    return true;
 }
 
 static void become_up(mc_core *core, mc_worker *worker) {
     mc_supervisor *supervisor = &core->supervisor;
     const mc_worker_hello *hello = &worker->hello;
-    assert(worker->life.state == MC_WORKER_STARTING && supervisor->workers_up < core->worker_count);
+    assert(worker->life.state == MC_WORKER_STARTING);
     worker->life.state = MC_WORKER_UP;
     worker->life.up_at_ms = core->now_ms;
     if (!worker->life.resumes)
         worker->life.starts++;
     supervisor->epoch++;
-    supervisor->workers_up++;
-    if (supervisor->workers_up == core->worker_count)
-        supervisor->started = true;
+    supervisor->started = supervisor->started || all_have_min_workers(core);
     if (worker->life.resumes) {
         mc_core_log(core, MC_LOG_INFO, worker, "worker %s/%d has rejoined, with its tensors",
                     worker->mesh->config->name, worker->rank);
@@ -240,6 +362,24 @@ static void become_up(mc_core *core, mc_worker *worker) {
                 worker->mesh->config->name, worker->rank,
                 *hello->device ? hello->device : "its own device", *hello->kernels ? " (" : "",
                 hello->kernels, *hello->kernels ? ")" : "", (long long)hello->pid);
+}
+
+/* The table has the successor until the rank has joined it, so that it stays allocated. */
+void mc_worker_take_over(mc_core *core, mc_worker *worker, mc_worker *successor) {
+    assert(worker->life.state == MC_WORKER_DOWN && successor->life.state == MC_WORKER_STARTING);
+    successor->life.starts = worker->life.starts;
+    mc_workers_swap_processes(core, worker, successor);
+    bool is_listed = add_address(core, worker);
+    HASH_DEL(core->supervisor.by_address, successor);
+    if (!is_listed) {
+        worker->life.state = MC_WORKER_DOWN;
+        mc_hello_clear(worker);
+        report_loss(core, worker, "was given up, as the broker was out of memory");
+        give_up(core, worker);
+        return;
+    }
+    mc_op_lists_offer(core, worker);
+    become_up(core, worker);
 }
 
 static void fail_start(mc_core *core, mc_worker *worker, mc_fault fault) {
@@ -258,7 +398,7 @@ static void fail_start(mc_core *core, mc_worker *worker, mc_fault fault) {
 /* The steps are ordinary calls, so a worker in any language runs them. */
 static mc_status take_next_step(mc_core *core, mc_worker *worker, mc_error *err) {
     mc_worker_life *life = &worker->life;
-    mc_value init = worker->mesh->config->init;
+    mc_value init = worker->config->init;
     if (life->resumes) {
         become_up(core, worker);
         return MC_OK;
@@ -266,11 +406,16 @@ static mc_status take_next_step(mc_core *core, mc_worker *worker, mc_error *err)
     if (life->init_step < init.size)
         return mc_admit_init(core, worker, init.items[life->init_step++], err);
     mc_replay_entry *entry = mc_replay_log_next(&core->replay_log, worker, life->replayed);
-    if (entry) {
+    life->kept_before = mc_sooner(life->kept_before, core->requests.last_number);
+    life->is_loaded |= !entry || entry->number > life->kept_before;
+    /* The old process may still run an earlier one, which must not be skipped. */
+    if (entry &&
+        !(worker->is_spare && mc_replay_log_awaits(&core->replay_log, worker, entry->number))) {
         life->replayed = entry->number;
         return mc_admit_replay(core, worker, entry, err);
     }
-    become_up(core, worker);
+    if (!worker->is_spare)
+        become_up(core, worker);
     return MC_OK;
 }
 
@@ -295,50 +440,93 @@ mc_status mc_core_started(const mc_core *core, mc_error *err) {
 
 /* ---- Launching ---- */
 
-void mc_supervisor_start(mc_core *core) {
-    for (mc_worker *worker = core->workers; worker < core->workers + core->worker_count; worker++)
-        worker->life.start_at_ms = mc_worker_is_external(worker) ? MC_NEVER : core->now_ms;
+void mc_worker_launch_soon(mc_core *core, mc_worker *worker) {
+    worker->life.start_at_ms = mc_worker_is_external(worker) ? MC_NEVER : core->now_ms;
     mc_supervisor_wake(core);
 }
 
 void mc_mesh_restart_now(mc_core *core, mc_mesh *mesh) {
-    for (mc_worker *worker = mesh->workers; worker < mesh->workers + mesh->count; worker++) {
-        worker->life.doublings = 0;
-        if (worker->life.start_at_ms != MC_NEVER)
-            worker->life.start_at_ms = core->now_ms;
+    for (int32_t rank = 0; rank < mesh->count; rank++) {
+        mc_worker_life *life = &mesh->workers[rank]->life;
+        life->doublings = 0;
+        if (life->start_at_ms != MC_NEVER)
+            life->start_at_ms = core->now_ms;
     }
     mc_supervisor_wake(core);
 }
 
-/* Gives the time of its next launch. */
-static int64_t launch_if_due(mc_core *core, mc_worker *worker) {
+/* A successor gets one try. Its rank waits for it, as two processes' hellos would look alike. */
+static int64_t launch_time(const mc_worker *worker) {
+    const mc_worker_life *life = &worker->life;
+    bool is_spent = worker->is_spare && (worker->is_retired || life->is_stopping || life->losses);
+    return is_spent || worker->replacement.is_in_turn ? MC_NEVER : life->start_at_ms;
+}
+
+static bool launch(mc_core *core, mc_worker *worker) {
     mc_worker_life *life = &worker->life;
-    if (life->start_at_ms > core->now_ms)
-        return life->start_at_ms;
     assert(!life->launched);
     if (!emit_order(core, MC_START_WORKER, worker))
-        return core->now_ms + MC_HEARTBEAT_MS;
+        return false;
     life->launched = true;
     life->launched_ms = core->now_ms;
-    life->given_up = life->timed_out = false;
+    life->given_up = life->is_excused = life->is_stopping = false;
+    life->lose_reason = NULL;
     life->start_at_ms = MC_NEVER;
+    return true;
+}
+
+/* These give the time of the next launch. */
+static int64_t launch_together_if_due(mc_core *core, const mc_mesh *mesh) {
+    int64_t at_ms = 0;
+    for (int32_t rank = 0; rank < mesh->count; rank++)
+        at_ms = launch_time(mesh->workers[rank]) > at_ms ? launch_time(mesh->workers[rank]) : at_ms;
+    if (at_ms > core->now_ms)
+        return at_ms;
+    for (int32_t rank = 0; rank < mesh->count; rank++) {
+        if (!launch(core, mesh->workers[rank])) {
+            lose_other_ranks(core, mesh->workers[rank]);
+            return core->now_ms + MC_HEARTBEAT_MS;
+        }
+    }
     return MC_NEVER;
+}
+
+static int64_t launch_if_due(mc_core *core, mc_worker *worker) {
+    if (mc_worker_restarts_together(worker) && !worker->is_spare)
+        return worker->rank == 0 ? launch_together_if_due(core, worker->mesh) : MC_NEVER;
+    if (launch_time(worker) > core->now_ms)
+        return launch_time(worker);
+    return launch(core, worker) ? MC_NEVER : core->now_ms + MC_HEARTBEAT_MS;
+}
+
+/* Gives the time at which to look again. The worker may be gone then. */
+static int64_t tend(mc_core *core, mc_worker *worker) {
+    mc_worker_life *life = &worker->life;
+    lose_if_due(core, worker);
+    if (worker->is_retired && (life->state != MC_WORKER_UP || !worker->queue.tasks))
+        mc_worker_stop(core, worker);
+    if (worker->is_retired && life->is_stopping && !life->launched && !worker->task_refs) {
+        mc_worker_destroy(core, worker);
+        return MC_NEVER;
+    }
+    if ((life->rejoin_by_ms && life->rejoin_by_ms <= core->now_ms) ||
+        (life->kill_at_ms && life->kill_at_ms <= core->now_ms))
+        give_up(core, worker);
+    stop_forgotten_replay(core, worker);
+    if (life->kill_at_ms)
+        return life->kill_at_ms;
+    return core->draining ? MC_NEVER : launch_if_due(core, worker);
 }
 
 int64_t mc_supervisor_tick(mc_core *core) {
     mc_supervisor *supervisor = &core->supervisor;
     while (supervisor->due_ms <= core->now_ms) {          /* what it does can wake it again */
-        int64_t next_ms = core->now_ms + MC_HEARTBEAT_MS; /* for rejoins */
+        int64_t next_ms = core->now_ms + MC_HEARTBEAT_MS; /* for rejoins, and the retired */
         supervisor->due_ms = MC_NEVER;
-        for (mc_worker *worker = core->workers; worker < core->workers + core->worker_count;
-             worker++) {
-            if (worker->life.lose_reason)
-                mc_worker_lose(core, worker, worker->life.lose_reason);
-            if (worker->life.rejoin_by_ms && worker->life.rejoin_by_ms <= core->now_ms)
-                give_up(core, worker);
-            stop_forgotten_replay(core, worker);
-            if (!core->draining)
-                next_ms = mc_sooner(next_ms, launch_if_due(core, worker));
+        supervisor->launch_round++;
+        for (mc_worker *worker = core->workers, *next; worker; worker = next) {
+            next = worker->next;
+            next_ms = mc_sooner(next_ms, tend(core, worker));
         }
         supervisor->due_ms = mc_sooner(supervisor->due_ms, next_ms);
     }

@@ -5,7 +5,10 @@
  * given up it is DOWN again: its tasks fail, and a launched one is started anew.
  *
  * A worker whose connection only dropped may say hello again. If it is the same process and had
- * been UP, it has its tensors, so it goes straight to UP: `init` would overwrite newer ones. */
+ * been UP, it has its tensors, so it goes straight to UP: `init` would overwrite newer ones.
+ *
+ * With `restart: together` the loss of one rank gives up all the others, and they are launched in
+ * one go once the last has exited. */
 #ifndef MC_BROKER_CORE_WORKERS_SUPERVISE_H
 #define MC_BROKER_CORE_WORKERS_SUPERVISE_H
 
@@ -20,7 +23,10 @@ typedef struct {
     bool launched;           /* started by us, and not yet seen to exit */
     bool given_up;           /* and ordered killed */
     const char *lose_reason; /* why the next tick will give it up, or NULL */
-    bool timed_out;          /* its last start was given up for taking too long */
+    bool is_excused;         /* its last start took too long, or was ended for another's sake */
+    bool is_stopping;        /* on purpose, so its end is no loss */
+    bool is_loaded;          /* a successor has run what was kept before its `init` ended */
+    bool holds_step_state;   /* a pipeline would stop if this process ended */
     bool was_up;             /* when it was last lost */
     bool resumes;            /* it is STARTING, and needs no steps */
     char fault[400];         /* why it was last lost, or did not start */
@@ -29,20 +35,39 @@ typedef struct {
     int32_t starts;          /* how often it has come up */
     uint32_t init_step;      /* the next one */
     int64_t replayed;        /* the number of the last kept request that it was sent again */
+    int64_t kept_before;     /* the number of the last call when its `init` ended */
     int64_t start_at_ms, launched_ms, up_at_ms;
+    int64_t kill_at_ms;   /* when one that was asked to stop is killed; else 0 */
     int64_t rejoin_by_ms; /* when a launched worker whose connection dropped is killed; else 0 */
 } mc_worker_life;
 
 typedef struct {
     struct mc_worker *by_address; /* those that are not down */
-    int32_t workers_up;
-    int64_t epoch; /* rises whenever a worker comes up or goes down */
+    int64_t epoch;                /* rises whenever a worker comes up or goes down */
     int64_t due_ms;
-    bool started; /* all have been up at one time */
+    int64_t launch_round; /* ranks that are launched together share one */
+    bool started;         /* each mesh has had its min_workers up, at one time */
     mc_error start_fault;
 } mc_supervisor;
 
-void mc_supervisor_start(mc_core *core);
+/* Unless it is external. */
+void mc_worker_launch_soon(mc_core *core, struct mc_worker *worker);
+
+/* It has been launched or has said hello, and is not yet up. */
+bool mc_worker_is_starting(const struct mc_worker *worker);
+
+/* "down", "starting" or "up". */
+const char *mc_worker_state_name(const struct mc_worker *worker);
+
+/* Ends its process on purpose: with SIGTERM and later SIGKILL, or an external one's with `stop`. It
+ * is down at once, and any task that it has fails. */
+void mc_worker_stop(mc_core *core, struct mc_worker *worker);
+
+/* A rank that is down takes over its successor's process, and is up. */
+void mc_worker_take_over(mc_core *core, struct mc_worker *worker, struct mc_worker *successor);
+
+/* Has the next tick give it up, although it is well. `cause` is a constant. */
+void mc_worker_lose_soon(mc_core *core, struct mc_worker *worker, const char *cause);
 
 /* Launches and gives up what is due. Gives the time of the next. */
 int64_t mc_supervisor_tick(mc_core *core);
@@ -78,6 +103,10 @@ void mc_mesh_restart_now(mc_core *core, struct mc_mesh *mesh);
 /* A record for it could not be queued, so it would hold a credit or wait in a collective for ever.
  * It is given up at the next tick, as a loss now would disturb the request in hand. */
 void mc_worker_missed_record(mc_core *core, struct mc_worker *worker);
+
+/* Sends `stop` on each connection of an external worker, as a handler may keep it from hearing
+ * some. Does nothing to a launched one. */
+void mc_worker_expel(mc_core *core, const struct mc_worker *worker, const mc_error *why);
 
 /* Sends `stop`. */
 void mc_worker_dismiss(mc_core *core, mc_bytes address, const mc_error *why);

@@ -31,19 +31,16 @@ void mc_watchdog_ping(mc_core *core, const mc_worker *worker) {
 }
 
 static void send_pulse(mc_core *core, const mc_worker *worker) {
-    mc_send_record_to(core, worker->hello.pulse,
-                      MC_MAP_OF(mc_entry("type", mc_str("pulse")),
-                                mc_entry("worker", mc_int(mc_worker_index(core, worker)))));
+    mc_send_record_to(
+        core, worker->hello.pulse,
+        MC_MAP_OF(mc_entry("type", mc_str("pulse")), mc_entry("worker", mc_int(worker->number))));
 }
 
 /* The worker that a record from one of its further connections names, or NULL. */
 static mc_worker *worker_named_in(const mc_core *core, mc_value record) {
     mc_value index = mc_map_get(record, "worker");
-    if (index.kind != MC_INT || index.big >= (uint64_t)core->worker_count)
-        return NULL;
-    return core->workers[index.integer].life.state == MC_WORKER_DOWN
-               ? NULL
-               : &core->workers[index.integer];
+    mc_worker *worker = index.kind == MC_INT ? mc_worker_numbered(core, index.integer) : NULL;
+    return worker && worker->life.state != MC_WORKER_DOWN ? worker : NULL;
 }
 
 void mc_watchdog_echoed(mc_core *core, mc_bytes address, mc_value pulse) {
@@ -104,16 +101,10 @@ static void give_up_stuck(mc_core *core, mc_worker *worker) {
     mc_error_set(&why, MC_TIMEOUT,
                  "was stuck in a call past its deadline and limits.grace_ms (%lld)%s",
                  (long long)core->config->limits.grace_ms,
-                 worker->mesh->config->launch == MC_LAUNCH_THREAD
+                 worker->config->launch == MC_LAUNCH_THREAD
                      ? "; a thread cannot be killed, so it restarts only if the call returns"
                      : "");
-    if (mc_worker_is_external(worker))
-        mc_worker_dismiss(core, worker->hello.address, &why);
-    if (mc_worker_is_external(worker) && worker->hello.control.size)
-        mc_worker_dismiss(core, worker->hello.control, &why);
-    if (mc_worker_is_external(worker) &&
-        worker->hello.pulse.size) /* the handler may keep it from hearing the first */
-        mc_worker_dismiss(core, worker->hello.pulse, &why);
+    mc_worker_expel(core, worker, &why);
     mc_worker_lose(core, worker, why.text);
 }
 
@@ -136,12 +127,6 @@ static void beat(mc_core *core, mc_worker *worker, int64_t transfer_beats) {
 /* ---- Slow starts. Unless the config sets one they have no deadline, as `init` may load a large
  * model. ---- */
 
-static bool is_starting(const mc_worker *worker) {
-    const mc_worker_life *life = &worker->life;
-    return life->state == MC_WORKER_STARTING || (life->state == MC_WORKER_DOWN && life->launched &&
-                                                 !life->given_up && !life->rejoin_by_ms);
-}
-
 static const char *stage_of(const mc_worker *worker) {
     if (worker->life.state == MC_WORKER_DOWN)
         return "has not said hello";
@@ -149,7 +134,7 @@ static const char *stage_of(const mc_worker *worker) {
 }
 
 static bool is_straggler(const mc_core *core, const mc_worker *worker) {
-    return is_starting(worker) &&
+    return mc_worker_is_starting(worker) &&
            core->now_ms - worker->life.launched_ms >= STRAGGLER_BEATS * MC_HEARTBEAT_MS;
 }
 
@@ -163,8 +148,8 @@ const char *mc_worker_fault(const mc_core *core, const mc_worker *worker, mc_err
 }
 
 static void check_start(mc_core *core, mc_worker *worker) {
-    int64_t limit_ms = worker->mesh->config->start_timeout_ms;
-    if (!limit_ms || !worker->life.launched || !is_starting(worker) ||
+    int64_t limit_ms = (worker->is_spare ? worker->config : worker->mesh->config)->start_timeout_ms;
+    if (!limit_ms || !worker->life.launched || !mc_worker_is_starting(worker) ||
         core->now_ms - worker->life.launched_ms < limit_ms)
         return;
     mc_error why;
@@ -177,8 +162,7 @@ static void check_start(mc_core *core, mc_worker *worker) {
 static void report_stragglers(mc_core *core) {
     const mc_worker *first = NULL;
     int count = 0;
-    for (const mc_worker *worker = core->workers; worker < core->workers + core->worker_count;
-         worker++) {
+    for (const mc_worker *worker = core->workers; worker; worker = worker->next) {
         bool is_late = core->supervisor.started ? is_straggler(core, worker)
                                                 : worker->life.state != MC_WORKER_UP;
         count += is_late;
@@ -195,8 +179,7 @@ static void report_stragglers(mc_core *core) {
 /* The workers may all share one link. */
 static int64_t announced_bytes(const mc_core *core) {
     int64_t sum = 0;
-    for (const mc_worker *worker = core->workers; worker < core->workers + core->worker_count;
-         worker++)
+    for (const mc_worker *worker = core->workers; worker; worker = worker->next)
         sum += worker->life.state == MC_WORKER_DOWN ? 0 : worker->vitals.announced_bytes;
     return sum;
 }
@@ -204,7 +187,7 @@ static int64_t announced_bytes(const mc_core *core) {
 static void beat_all(mc_core *core) {
     int64_t transfer_beats = announced_bytes(core) / MC_BYTES_PER_HEARTBEAT;
     bool any_suspect = false;
-    for (mc_worker *worker = core->workers; worker < core->workers + core->worker_count; worker++) {
+    for (mc_worker *worker = core->workers; worker; worker = worker->next) {
         check_start(core, worker);
         if (worker->life.state != MC_WORKER_DOWN)
             beat(core, worker, transfer_beats);

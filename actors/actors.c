@@ -30,12 +30,14 @@ static mc_value describe_param(mc_arena *arena, const mc_param *param) {
 }
 
 static mc_value describe_op(mc_arena *arena, const mc_op *op) {
-    mc_value args = mc_map(arena, MC_OP_PARAMS), map = mc_map(arena, 4);
+    mc_value args = mc_map(arena, MC_OP_PARAMS), map = mc_map(arena, 5);
     for (size_t i = 0; i < mc_op_param_count(op); i++)
         mc_map_add(&args, op->params[i].param->name, describe_param(arena, op->params[i].param));
     mc_map_add(&map, "help", mc_str(op->help));
     mc_map_add(&map, "stateful", mc_bool(op->stateful));
     mc_map_add(&map, "args", args);
+    if (op->collective)
+        mc_map_add(&map, "collective", mc_bool(true));
     if (op->batch_max) {
         mc_value batch = mc_map(arena, 2);
         mc_map_add(&batch, "max", mc_int(op->batch_max));

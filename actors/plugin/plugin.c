@@ -172,6 +172,7 @@ static mc_status read_ops(mc_plugin *plugin, mc_error *err) {
         ops[i] = &rows[i].op;
     }
     plugin->actor = (mc_actor){.name = type->name,
+                               .collectives = MC_COLLECTIVES_OWN_IF_ALONE,
                                .ops = ops,
                                .handle = mc_plugin_handle,
                                .handle_batch = mc_plugin_handle_batch};

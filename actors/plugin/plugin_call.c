@@ -1,10 +1,10 @@
 /* One call of a plugin's handler, for one request or a batch, and the host functions that it may
  * use meanwhile. */
 #include "actors/plugin/plugin.h"
+#include "actors/runtime/collective_op.h"
 #include "actors/runtime/device.h"
 #include "actors/runtime/memory.h"
 #include "actors/runtime/names.h"
-#include "actors/tensor/collective/communicator.h"
 #include "actors/tensor/tensor_op.h"
 #include "codec/base/error.h"
 #include "codec/protocol/worker_link.h"
@@ -305,33 +305,6 @@ mc_status mc_plugin_handle(mc_call *call, const mc_op *op, void *args, mc_error 
     return member.error.code;
 }
 
-/* A request may be refused on one rank only, as when it names a tensor that this rank lacks. The
- * others leave it out too, or their handlers' collectives would pair different requests. */
-static mc_status share_refusals(mc_call *call, mc_batch_member *members, size_t count,
-                                mc_error *err) {
-    mc_comm comm;
-    MC_TRY(mc_comm_init(call, "*", &comm, err));
-    if (comm.members == 1)
-        return MC_OK;
-    mc_value own = mc_list(call->arena, count), answer;
-    for (size_t i = 0; i < count; i++) {
-        const mc_error *error = &members[i].error;
-        mc_pair *pairs = error->code ? mc_arena_alloc(call->arena, 2, sizeof *pairs) : NULL;
-        mc_list_add(&own, pairs ? mc_error_to_value(pairs, error->code, error->text) : mc_nil());
-    }
-    MC_TRY(mc_comm_exchange(&comm, own, mc_nil(), false, &answer, err));
-    for (int32_t peer = 0; peer < comm.members; peer++) {
-        mc_value errors = mc_map_get(answer, "data").items[peer];
-        if (errors.kind != MC_LIST || errors.size != count)
-            return mc_fail(err, MC_FAILED, "rank %d has another batch",
-                           mc_slice_rank(&comm.group, peer));
-        for (size_t i = 0; i < count; i++)
-            if (errors.items[i].kind && !members[i].error.code)
-                mc_error_from_value(errors.items[i], &members[i].error);
-    }
-    return MC_OK;
-}
-
 mc_status mc_plugin_handle_batch(mc_call *call, const mc_op *op, mc_batch_member *members,
                                  size_t count, mc_error *err) {
     const mc_plugin_op *row = (const mc_plugin_op *)op;
@@ -344,8 +317,10 @@ mc_status mc_plugin_handle_batch(mc_call *call, const mc_op *op, mc_batch_member
         if (!own->code)
             own->code = prepare(call, row, &members[i], &contexts[i], own);
     }
+    /* One rank alone may lack a tensor that a request names. The others leave that request out too,
+     * or their collectives would pair different requests. */
     if (op->collective)
-        MC_TRY(share_refusals(call, members, count, err));
+        MC_TRY(mc_share_refusals(call, members, count, err));
     size_t sound = 0;
     for (size_t i = 0; i < count; i++)
         if (!members[i].error.code)

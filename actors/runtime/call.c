@@ -1,5 +1,6 @@
 #include "actors/runtime/call.h"
 
+#include "actors/runtime/collective_op.h"
 #include "actors/runtime/memory.h"
 #include "actors/runtime/nccl_groups.h"
 #include "actors/runtime/op.h"
@@ -18,6 +19,7 @@ mc_status mc_runtime_configure(mc_runtime *runtime, mc_value welcome, mc_error *
     runtime->settings = settings;
     runtime->data_dir = data_dir.kind == MC_STR ? data_dir.bytes : NULL;
     runtime->read_dirs = mc_map_get(copy, "read_dirs");
+    runtime->restarts_together = mc_value_equal(mc_map_get(copy, "together"), mc_bool(true));
     runtime->programs = mc_map_get(copy, "programs");
     runtime->backend->settings.wgmma = mc_value_is(mc_map_get(copy, "matmul"), "wgmma");
     runtime->backend->settings.data_dir = runtime->data_dir;
@@ -67,7 +69,11 @@ mc_status mc_call_run(mc_call *call, mc_error *err) {
     MC_TRY(mc_op_bind(actor, op, &call->args, call->scope != NULL, call->arena, &args, err));
     if (call->scope)
         MC_TRY(imply_x(call->scope, op, args, err));
-    MC_TRY(actor->handle(call, op, args, err));
+    bool is_guarded = mc_collective_op_applies(call, actor, op);
+    if (is_guarded)
+        MC_TRY(mc_collective_op_enter_handler(call, op, NULL, 0, err));
+    mc_status status = actor->handle(call, op, args, err);
+    MC_TRY(is_guarded ? mc_collective_op_leave_handler(call, op, status, err) : status);
     return mc_arena_check(call->arena, err);
 }
 
@@ -115,7 +121,11 @@ mc_status mc_call_run_batch(mc_call *call, mc_value batch, mc_error *err) {
                                         &member->bound, &member->error);
     }
     assert(actor->handle_batch);
-    MC_TRY(actor->handle_batch(call, op, members, batch.size, err));
+    bool is_guarded = mc_collective_op_applies(call, actor, op);
+    if (is_guarded)
+        MC_TRY(mc_collective_op_enter_handler(call, op, members, batch.size, err));
+    mc_status status = actor->handle_batch(call, op, members, batch.size, err);
+    MC_TRY(is_guarded ? mc_collective_op_leave_handler(call, op, status, err) : status);
     return set_batch_result(call, members, batch.size, err);
 }
 

@@ -17,6 +17,8 @@ typedef struct {
                           mc_error *err);
     /* Sends a partial result, whose tensors are on the host. Blocks while its reader is slow. */
     mc_status (*emit)(void *context, mc_value value, mc_error *err);
+    /* Says that the handler of a collective op has returned. */
+    mc_status (*leave)(void *context, mc_error *err);
 } mc_broker_calls;
 
 /* The actors that a call may name. */
@@ -36,7 +38,13 @@ typedef struct {
     struct mc_nccl_group *nccl_groups;
     mc_actor_set actors;
 
+    /* collective_op.c */
+    const struct mc_op *collective_op; /* whose handler runs, or NULL */
+    bool has_exchanged;                /* since that began */
+    const struct mc_op *exchanging_ops[32];
+
     /* From the broker's welcome. */
+    bool restarts_together;
     mc_arena *settings;
     const char *data_dir;
     mc_value read_dirs, programs;

@@ -71,13 +71,13 @@ static inline void *mc_slot_in(const mc_slot *slot, void *args) {
 
 #define MC_OP_PARAMS 17
 
-typedef struct {
+typedef struct mc_op {
     const char *name;
     const char *help;
     mc_slot params[MC_OP_PARAMS];     /* up to the first without a `param` */
     size_t args_size;                 /* of its struct of arguments */
     bool stateful;                    /* refuses `?` */
-    bool collective;                  /* always needs other ranks */
+    bool collective;                  /* all selected ranks run it, or none does */
     bool gives_float8;                /* its result is float8 with scales */
     bool open;                        /* takes arguments that `params` does not list */
     bool emits;                       /* may send partial results */
@@ -99,8 +99,16 @@ typedef struct {
     const char *error_detail; /* as a call's, and in that call's arena */
 } mc_batch_member;
 
+/* How the collective ops of an actor talk to the other ranks. */
+typedef enum {
+    MC_COLLECTIVES_ANY,          /* in any way, so they need the guard of collective_op.h */
+    MC_COLLECTIVES_OWN_IF_ALONE, /* in any way if the mesh has `restart: together` */
+    MC_COLLECTIVES_OWN           /* only through the broker's exchanges, and NCCL after those */
+} mc_collectives;
+
 typedef struct mc_actor {
     const char *name;
+    mc_collectives collectives;
     /* Ends with NULL. Each may be the first member of a longer row, which `handle` knows. */
     const mc_op *const *ops;
     /* The one entry, for a cast to many workers and a message to one alike. Sets call->result. */

@@ -75,4 +75,5 @@ static mc_status handle(mc_call *call, const mc_op *op, void *args, mc_error *er
     return out && *out ? mc_names_put_result(call, *out, MC_UNTIL_RUN_ENDS, err) : MC_OK;
 }
 
-const mc_actor mc_tensor_actor = {.name = "tensor", .ops = mc_tensor_ops, .handle = handle};
+const mc_actor mc_tensor_actor = {
+    .name = "tensor", .collectives = MC_COLLECTIVES_OWN, .ops = mc_tensor_ops, .handle = handle};

@@ -192,6 +192,13 @@ static mc_status broker_exchange(void *context, mc_arena *arena, mc_value keys, 
     return status ? status : mc_arena_check(arena, err);
 }
 
+static mc_status broker_leave(void *context, mc_error *err) {
+    mc_mailbox *mailbox = context;
+    return post(mailbox, mailbox->current->incarnation, NULL,
+                MC_MAP_OF(mc_entry("type", mc_str("leave")), mc_entry("id", mailbox->current->id)),
+                err);
+}
+
 mc_status mc_mailbox_init(mc_mailbox *mailbox, mc_error *err) {
     *mailbox = (mc_mailbox){.lock = PTHREAD_MUTEX_INITIALIZER,
                             .changed = PTHREAD_COND_INITIALIZER,
@@ -199,7 +206,8 @@ mc_status mc_mailbox_init(mc_mailbox *mailbox, mc_error *err) {
                             .broker = {.interrupt = {broker_check, mailbox},
                                        .sleep = broker_sleep,
                                        .exchange = broker_exchange,
-                                       .emit = broker_emit}};
+                                       .emit = broker_emit,
+                                       .leave = broker_leave}};
     return mailbox->wake_fd < 0 ? mc_fail(err, MC_FAILED, "eventfd: %m") : MC_OK;
 }
 

@@ -1,6 +1,7 @@
 /* The core's life, and its clock. */
 #include "broker/core/state.h"
 
+#include "broker/core/calls/collective_op.h"
 #include "broker/core/calls/partials.h"
 #include "broker/core/clients/deferred_reply.h"
 #include "broker/core/dispatch/dispatch.h"
@@ -71,6 +72,7 @@ int64_t mc_core_tick(mc_core *core, int64_t now_ms) {
     core->now_ms = now_ms;
     mc_expire_requests(core);
     int64_t next_ms = mc_watchdog_tick(core);
+    next_ms = mc_sooner(next_ms, mc_collective_ops_tick(core));
     next_ms = mc_sooner(next_ms, mc_supervisor_tick(core));
     for (size_t i = 0; i < core->config->mesh_count; i++)
         mc_restart_tick(core, &core->meshes[i]);

@@ -3,7 +3,6 @@
  * and starting a process takes no descriptor. */
 #include "broker/launch/launcher.h"
 
-#include "broker/core/containers.h"
 #include "broker/launch/command.h"
 #include "broker/launch/torch_distributed.h"
 #include "codec/base/log_line.h"
@@ -13,6 +12,9 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
+
+#define HASH_NONFATAL_OOM 1
+#include <uthash.h>
 
 enum { STOP_GRACE_MS = 2000 };
 

@@ -22,6 +22,7 @@ mc_status mc_comm_exchange(mc_comm *comm, mc_value announcement, mc_value parts,
     mc_value keys = MC_MAP_OF(mc_entry("group", mc_slice_value(arena, &comm->group)),
                               mc_entry("data", announcement), mc_entry("parts", parts),
                               mc_entry("watch", mc_bool(watch)));
+    comm->call->runtime->has_exchanged = true;
     MC_TRY(broker->exchange(broker->interrupt.context, arena, keys, answer, err));
     mc_value data = mc_map_get(*answer, "data"), got = mc_map_get(*answer, "parts");
     if (data.kind != MC_LIST || got.kind != MC_LIST || data.size != (uint32_t)comm->members ||

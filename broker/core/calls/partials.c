@@ -177,6 +177,9 @@ int64_t mc_partials_tick(mc_core *core) {
         next = partials->next;
         if (task->aborted) { /* the abort is its answer, and the client may be gone */
             stop_waiting(core, partials);
+        } else if (!is_wanted(task)) {
+            stop_waiting(core, partials);
+            mc_room_answer(core, task, MC_ROOM_FOR_PARTIAL, 0);
         } else if (has_caught_up(core, task->request->requester.client)) {
             stop_waiting(core, partials);
             mc_room_answer(core, task, MC_ROOM_FOR_PARTIAL, partials->asked_bytes);

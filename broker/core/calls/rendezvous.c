@@ -1,5 +1,6 @@
 #include "broker/core/calls/rendezvous.h"
 
+#include "broker/core/calls/collective_op.h"
 #include "broker/core/requests/room.h"
 #include "broker/core/restart/teams.h"
 #include "broker/core/state.h"
@@ -11,14 +12,15 @@ typedef struct mc_exchange {
     mc_arena *arena; /* holds the values while the task waits, and is NULL otherwise */
     mc_value data, parts;
     bool watch;
+    bool enters, uses_exchanges; /* a collective op; see collective_op.h */
 } mc_exchange;
 
-static bool is_waiting(const mc_task *task) {
+bool mc_exchange_is_waiting(const mc_task *task) {
     return task->exchange && task->exchange->arena;
 }
 
 static void stop_waiting(mc_task *task) {
-    if (!is_waiting(task))
+    if (!mc_exchange_is_waiting(task))
         return;
     assert(task->request->exchanging > 0);
     task->request->exchanging--;
@@ -51,7 +53,7 @@ static void break_deadlock(mc_core *core, mc_request *request) {
         return;
     mc_error_set(&err, MC_BAD_ARGUMENT, "the ranks are in collectives over different groups");
     for (mc_task *task = request->tasks; task < request->tasks + request->count; task++)
-        if (is_waiting(task))
+        if (mc_exchange_is_waiting(task))
             fail(core, task, &err);
 }
 
@@ -65,7 +67,8 @@ void mc_exchange_leave(mc_core *core, mc_task *gone) {
     mc_error err;
     fail_for(gone, &err);
     for (mc_task *task = request->tasks; task < request->tasks + request->count; task++)
-        if ((is_waiting(task) || (failed_inside && task->exchange && task->exchange->watch)) &&
+        if ((mc_exchange_is_waiting(task) ||
+             (failed_inside && task->exchange && task->exchange->watch)) &&
             mc_slice_cast_rank(&task->exchange->group, gone->worker->rank) >= 0)
             fail(core, task, &err);
     break_deadlock(core, request);
@@ -95,6 +98,11 @@ static mc_status read_exchange(mc_core *core, mc_task *task, mc_value record, mc
     out->parts = mc_map_get(record, "parts");
     out->watch = mc_value_equal(mc_map_get(record, "watch"), mc_bool(true));
     int32_t count = mc_slice_count(&out->group);
+    out->enters = mc_value_equal(mc_map_get(record, "enter"), mc_bool(true));
+    out->uses_exchanges = mc_value_equal(mc_map_get(record, "uses_exchanges"), mc_bool(true));
+    if (out->enters && (count != task->request->count || task->is_inside))
+        return mc_fail(err, MC_BAD_ARGUMENT,
+                       "a collective op is entered by the whole selection, and not from another");
     if (out->parts.kind && (out->parts.kind != MC_LIST || out->parts.size != (uint32_t)count))
         return mc_fail(err, MC_BAD_ARGUMENT, "parts must be a list with one value per member");
     MC_TRY(mc_room_reserve(core, task, MC_ROOM_FOR_EXCHANGE, mc_value_bytes(record), err));
@@ -114,7 +122,8 @@ static bool is_complete(const mc_task *task) {
     const mc_slice *group = &task->exchange->group;
     for (int32_t i = mc_slice_count(group) - 1; i >= 0; i--) {
         const mc_task *other = member(task, group, i);
-        if (!is_waiting(other) || !same_group(&other->exchange->group, group))
+        if (!mc_exchange_is_waiting(other) || !same_group(&other->exchange->group, group) ||
+            other->exchange->enters != task->exchange->enters)
             return false;
     }
     return true;
@@ -143,7 +152,26 @@ static mc_status deliver(mc_core *core, const mc_task *last, mc_error *err) {
     return MC_OK;
 }
 
+/* The tick that gives such a worker up will also fail those who wait for it. */
+static bool is_about_to_lose_a_rank(const mc_request *request) {
+    for (const mc_task *task = request->tasks; task < request->tasks + request->count; task++)
+        if (task->worker->life.lose_reason)
+            return true;
+    return false;
+}
+
+static bool any_uses_exchanges(const mc_request *request) {
+    for (const mc_task *task = request->tasks; task < request->tasks + request->count; task++)
+        if (task->exchange->uses_exchanges)
+            return true;
+    return false;
+}
+
 static void complete(mc_core *core, const mc_task *last) {
+    if (last->exchange->enters && is_about_to_lose_a_rank(last->request))
+        return;
+    if (last->exchange->enters)
+        mc_collective_op_enter(last->request, any_uses_exchanges(last->request));
     mc_slice group = last->exchange->group;
     mc_error err;
     mc_status status = deliver(core, last, &err);
@@ -157,6 +185,9 @@ static void complete(mc_core *core, const mc_task *last) {
 
 void mc_exchange_enter(mc_core *core, mc_task *task, mc_arena **arena, mc_value record) {
     mc_error err;
+    mc_collective_op_note_exchange(core, task);
+    if (task->state == MC_TASK_ABANDONED)
+        mc_task_abort(core, task, task->fault);
     if (task->aborted) /* the abort is on its way, and answers this */
         return;
     mc_exchange_drop(task);

@@ -12,6 +12,8 @@ void mc_exchange_enter(mc_core *core, mc_task *task, mc_arena **arena, mc_value 
 /* The task has its outcome: aborts those who need it. */
 void mc_exchange_leave(mc_core *core, mc_task *gone);
 
+bool mc_exchange_is_waiting(const mc_task *task);
+
 /* Forgets its part, and tells nobody. */
 void mc_exchange_drop(mc_task *task);
 

@@ -1,4 +1,5 @@
 #include "broker/core/calls/call_records.h"
+#include "broker/core/calls/collective_op.h"
 #include "broker/core/calls/partials.h"
 #include "broker/core/calls/rendezvous.h"
 #include "broker/core/clients/reply.h"
@@ -221,7 +222,7 @@ void mc_request_refuse(mc_core *core, mc_request *request, const mc_error *why) 
     mc_request_withdraw(core, request);
 }
 
-static mc_fault copy_fault(mc_request *request, mc_fault fault) {
+mc_fault mc_request_copy_fault(mc_request *request, mc_fault fault) {
     const char *copy = mc_arena_text(request->arena, fault.message, strlen(fault.message));
     return (mc_fault){.code = fault.code, .message = copy ? copy : "(no memory for the message)"};
 }
@@ -268,7 +269,10 @@ static void stop_task(mc_core *core, mc_task *task, mc_fault fault) {
         mc_task_move(task, MC_TASK_DONE);
     } else if (task->state == MC_TASK_SENT) {
         mc_task_move(task, MC_TASK_ABANDONED);
-        mc_task_abort(core, task, fault);
+        if (!mc_collective_op_shields(task) || mc_exchange_is_waiting(task))
+            mc_task_abort(core, task, fault);
+        else /* so that a handler without end counts as stuck */
+            task->request->deadline_ms = mc_sooner(task->request->deadline_ms, core->now_ms);
     } else {
         mc_queue_remove(task);
         task->request->refs--; /* never the last, as it has not ended */
@@ -277,7 +281,7 @@ static void stop_task(mc_core *core, mc_task *task, mc_fault fault) {
 }
 
 void mc_request_stop(mc_core *core, mc_request *request, mc_status code, const char *message) {
-    mc_fault fault = copy_fault(request, (mc_fault){.code = code, .message = message});
+    mc_fault fault = mc_request_copy_fault(request, (mc_fault){.code = code, .message = message});
     for (mc_task *task = request->tasks; task < request->tasks + request->count; task++) {
         if (!mc_task_has_outcome(task))
             stop_task(core, task, fault);
@@ -324,7 +328,7 @@ static void take_answer(mc_core *core, mc_task *task, const mc_answer *answer) {
     mc_error err;
     if (!fault.code && wants_result(task) && take_result(core, task, answer, &err))
         fault = mc_fault_of(&err);
-    set_outcome(task, fault.code ? copy_fault(request, fault) : fault);
+    set_outcome(task, fault.code ? mc_request_copy_fault(request, fault) : fault);
     if (fault.detail)
         task->fault.detail = copy_detail(core, request, fault.detail);
     if (fault.code && request->header->mode == MC_MODE_STREAM && request->kind == MC_REQUEST_CLIENT)
@@ -338,6 +342,8 @@ static void take_answer(mc_core *core, mc_task *task, const mc_answer *answer) {
 
 static void finish_task(mc_core *core, mc_task *task, const mc_answer *answer) {
     bool is_awaited = !mc_task_has_outcome(task);
+    if (task->is_inside)
+        mc_collective_op_leave(core, task, answer->fault);
     mc_queue_remove(task);
     if (task->reserved_bytes)
         mc_room_release(core, task);
@@ -392,7 +398,7 @@ static void void_finished_part(mc_request *request, const mc_worker *worker, mc_
         if (task->worker != worker || !mc_task_has_outcome(task) || task->fault.code)
             continue;
         task->result = mc_nil();
-        task->fault = copy_fault(request, fault);
+        task->fault = mc_request_copy_fault(request, fault);
         if (!request->first_fault)
             request->first_fault = task;
     }

@@ -65,6 +65,10 @@ typedef struct mc_task {
 
     /* rendezvous.c */
     struct mc_exchange *exchange;
+
+    /* collective_op.c */
+    bool is_inside;
+    uint32_t exchanges_inside;
 } mc_task;
 
 typedef enum {
@@ -99,6 +103,18 @@ typedef struct {
     struct mc_request **members; /* of a batch; NULL for each that has left */
     int32_t members_left;
 } mc_batch_place;
+
+/* calls/collective_op.c: the collective op that its ranks last entered. */
+typedef struct {
+    int32_t inside;      /* tasks */
+    bool uses_exchanges; /* the handler does */
+    bool is_uneven;      /* not all that are out have failed alike */
+    bool is_restarting;
+    const mc_task *failed; /* the first to, or NULL */
+    mc_fault fault;
+    int64_t restart_at_ms; /* if not 0, it is in the list `failing_collectives` */
+    struct mc_request *next;
+} mc_collective_op;
 
 typedef struct mc_request {
     /* admit.c sets these while it is NEW. */
@@ -138,6 +154,7 @@ typedef struct mc_request {
 
     mc_wait_place wait;
     mc_batch_place batch;
+    mc_collective_op collective;
     struct mc_request *prev, *next;         /* clients/client.c */
     struct mc_request *prev_due, *next_due; /* deadlines.c */
     size_t heap_index;                      /* deadlines.c */
@@ -155,6 +172,7 @@ typedef struct {
     size_t bytes;                         /* of all that are not yet freed, with their results */
     size_t reserved_bytes;                /* room.c */
     struct mc_partials *awaiting_readers; /* partials.c */
+    mc_request *failing_collectives;      /* collective_op.c */
     int64_t log_second, log_lines;        /* of failed casts */
 } mc_requests;
 
@@ -198,6 +216,9 @@ void mc_request_stop(mc_core *core, mc_request *request, mc_status code, const c
  * reply at all. */
 void mc_request_refuse(mc_core *core, mc_request *request, const mc_error *why);
 void mc_request_withdraw(mc_core *core, mc_request *request);
+
+/* A copy that lasts as long as the request. */
+mc_fault mc_request_copy_fault(mc_request *request, mc_fault fault);
 
 /* Frees what a task holds of its result. */
 void mc_task_drop_result(mc_task *task);

@@ -139,7 +139,8 @@ mc_status mc_room_reserve(mc_core *core, mc_task *task, mc_room_use use, size_t 
                           mc_error *err) {
     mc_request *request = task->request;
     mc_room_release(core, task);
-    if (mc_request_is_of_start(request)) /* its result is dropped, and it may not exchange */
+    /* What these send is dropped, and they may not exchange. */
+    if (mc_request_is_of_start(request) || task->state == MC_TASK_ABANDONED)
         return MC_OK;
     switch (use) {
     case MC_ROOM_FOR_RESULT:

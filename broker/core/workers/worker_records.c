@@ -1,5 +1,6 @@
 /* The records that workers send. Unknown types and keys are ignored, so that either end can grow.
  */
+#include "broker/core/calls/collective_op.h"
 #include "broker/core/calls/partials.h"
 #include "broker/core/calls/rendezvous.h"
 #include "broker/core/clients/reply.h"
@@ -85,6 +86,8 @@ static void on_result(mc_core *core, mc_task *task, mc_arena **arena, mc_value r
 static void on_reserve(mc_core *core, mc_task *task, mc_value record) {
     mc_value use = mc_map_get(record, "for");
     size_t bytes = (size_t)read_count(record, "bytes", 0);
+    if (task->state == MC_TASK_ABANDONED && !mc_value_is(use, "partial"))
+        mc_task_abort(core, task, task->fault);
     if (task->aborted) /* the abort is on its way, and answers this */
         return;
     if (mc_value_is(use, "partial"))
@@ -93,6 +96,13 @@ static void on_reserve(mc_core *core, mc_task *task, mc_value record) {
         mc_room_answer(core, task,
                        mc_value_is(use, "exchange") ? MC_ROOM_FOR_EXCHANGE : MC_ROOM_FOR_RESULT,
                        bytes);
+}
+
+/* An abort that was held back stops the steps that follow. */
+static void on_leave(mc_core *core, mc_task *task) {
+    mc_collective_op_leave(core, task, (mc_fault){.code = MC_OK});
+    if (task->state == MC_TASK_ABANDONED)
+        mc_task_abort(core, task, task->fault);
 }
 
 static void on_record(mc_core *core, mc_worker *worker, mc_arena **arena, mc_value record,
@@ -118,6 +128,8 @@ static void on_record(mc_core *core, mc_worker *worker, mc_arena **arena, mc_val
         mc_worker_lose(core, worker, fault->text);
     else if (task && mc_value_is(type, "exchange"))
         mc_exchange_enter(core, task, arena, record);
+    else if (task && mc_value_is(type, "leave"))
+        on_leave(core, task);
     else if (task && mc_value_is(type, "reserve"))
         on_reserve(core, task, record);
     else if (mc_value_is(type, "bye"))

@@ -122,6 +122,7 @@ bench: build-tests .venv-torch/ready
 	$(TORCH_PYTHON) -m pip install -q dectris-compression hdf5plugin numexpr
 	$(BUILD)/bench_decompress --csv $(BUILD)/bench.csv --torch $(TORCH_PYTHON)
 	$(BUILD)/bench_expressions --csv $(BUILD)/bench.csv --torch $(TORCH_PYTHON)
+	MESHCAST=$(BUILD)/meshcast $(TORCH_PYTHON) tests/bench/viewer.py
 	$(TORCH_PYTHON) tests/bench/plot.py $(BUILD)/bench.csv >$(BUILD)/performance.svg
 
 bench-scheduler: build-tests .venv/ready

@@ -58,6 +58,7 @@ int64_t mc_pipelines_advance(mc_pipelines *pipelines, int64_t now_ms) {
     for (mc_running_pipeline *each = pipelines->list; each; each = each->next) {
         next_ms = mc_sooner(next_ms, mc_ends_advance(each->ends, now_ms));
         next_ms = mc_sooner(next_ms, mc_pipeline_advance(each->logic, now_ms));
+        next_ms = mc_sooner(next_ms, mc_ends_end_turn(each->ends, now_ms));
     }
     return next_ms;
 }

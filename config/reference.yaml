@@ -81,5 +81,6 @@ pipelines:
       - {actor: worker, op: run, select: "?", retries: 1, priority: 0, args: {program: project}}
     to:
       - {socket: push, bind: "tcp://127.0.0.1:*", format: pyzmq}
-      - {socket: pub, bind: "tcp://127.0.0.1:*", format: meshcast, when_full: drop}
+      - {socket: pub, bind: "tcp://127.0.0.1:*", format: meshcast, when_full: latest, max_hz: 5}
+      # - {file: "run-{run}.npy", overwrite: true}   # in data_dir; {run} comes from `meta`
     errors: {socket: push, bind: "tcp://127.0.0.1:*"}

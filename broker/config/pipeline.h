@@ -5,9 +5,16 @@
 #include "broker/config/config.h"
 
 #define MC_MOST_PIPELINE_OUTPUTS 16
+#define MC_MOST_OPEN_FILES 16 /* of one output; a .npy and its .jsonl count as one */
 
-typedef enum { MC_PATTERN_PUSH_PULL, MC_PATTERN_PUB_SUB } mc_socket_pattern;
-typedef enum { MC_WHEN_FULL_WAIT, MC_WHEN_FULL_DROP } mc_when_full;
+typedef enum {
+    MC_PATTERN_PUSH_PULL,
+    MC_PATTERN_PUB_SUB,
+    MC_PATTERN_REQ, /* these two name the pipeline's own socket */
+    MC_PATTERN_REP
+} mc_socket_pattern;
+typedef enum { MC_WHEN_FULL_WAIT, MC_WHEN_FULL_DROP, MC_WHEN_FULL_LATEST } mc_when_full;
+typedef enum { MC_FILE_NPY, MC_FILE_RECORDING } mc_file_kind;
 typedef enum { MC_ON_RESTART_STOP, MC_ON_RESTART_CONTINUE } mc_on_restart;
 
 typedef struct {
@@ -29,11 +36,21 @@ typedef struct {
     size_t topic_count;
     const char *sequence; /* the field of `meta` that counts messages, or NULL */
     int64_t read_ahead;
+    const char *request, *reply; /* what a REQ and a REP send */
+    int64_t timeout_ms;          /* a REQ's */
 } mc_input_config;
 
 typedef struct {
-    mc_socket_config socket;
+    const char *path; /* a path template in data_dir, or NULL for a socket */
+    mc_file_kind kind;
+    bool overwrite;
+} mc_file_config;
+
+typedef struct {
+    mc_socket_config socket; /* of a file, only `source`, the format and its options */
+    mc_file_config file;
     mc_when_full when_full;
+    double max_hz;     /* or 0 */
     const char *topic; /* NULL passes the input's on, and "" sends none */
 } mc_output_config;
 

@@ -69,6 +69,12 @@ static const metric of_pipeline[] = {
     {"bytes", "pipeline_bytes", "What the pipeline holds."},
     {0}};
 
+static const metric of_output[] = {
+    {"sent", "pipeline_output_sent_total", "Messages that this output has sent or written."},
+    {"dropped", "pipeline_output_dropped_total", "Messages lost on this output."},
+    {"filtered", "pipeline_output_filtered_total", "Messages that were not for this output."},
+    {0}};
+
 static bool ends_with(const char *text, const char *end) {
     return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
 }
@@ -164,6 +170,27 @@ static void put_pipelines(FILE *to, const metric *row, const char *state, mc_val
                    reading(pipelines.pairs[i].value, row, state));
 }
 
+static void put_output(FILE *to, const metric *row, mc_value pipeline, mc_value place,
+                       mc_value output) {
+    put_sample(to, row, "",
+               MC_MAP_OF(mc_entry("pipeline", pipeline), mc_entry("output", place),
+                         mc_entry("endpoint", mc_map_get(output, "endpoint"))),
+               output.kind ? mc_int(mc_map_get(output, row->key).integer) : mc_nil());
+}
+
+static void put_outputs(FILE *to, const metric *row, mc_value pipelines) {
+    if (pipelines.size)
+        put_head(to, row, NULL);
+    for (uint32_t i = 0; i < pipelines.size; i++) {
+        mc_pair pipeline = pipelines.pairs[i];
+        mc_value outputs = mc_map_get(pipeline.value, "to");
+        for (uint32_t at = 0; at < outputs.size; at++)
+            put_output(to, row, pipeline.key, mc_int(at), outputs.items[at]);
+        put_output(to, row, pipeline.key, mc_str("errors"),
+                   mc_map_get(pipeline.value, "errors_to"));
+    }
+}
+
 static void put_meshes(FILE *to, const metric *row, mc_value meshes) {
     put_head(to, row, NULL);
     for (uint32_t i = 0; i < meshes.size; i++)
@@ -232,6 +259,8 @@ bool mc_page_metrics(mc_value status, FILE *to) {
     put_pipelines(to, &running, "running", pipelines);
     for (const metric *row = of_pipeline; row->key; row++)
         put_pipelines(to, row, NULL, pipelines);
+    for (const metric *row = of_output; row->key; row++)
+        put_outputs(to, row, pipelines);
     return true;
 }
 

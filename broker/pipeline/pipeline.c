@@ -135,6 +135,7 @@ int64_t mc_pipeline_advance(mc_pipeline *pipeline, int64_t now_ms) {
     if (pipeline->state == MC_PIPELINE_DRAINING)
         mc_pipeline_advance_drain(pipeline);
     mc_input_port *input = pipeline->ports.input;
+    input->draining = pipeline->state != MC_PIPELINE_RUNNING;
     input->wanted = !input->closing && mc_pipeline_has_room(pipeline);
     bool made_room = pipeline->first != first && pipeline->first != pipeline->next;
     if (made_room || (input->ready && mc_pipeline_has_room(pipeline)))

@@ -27,8 +27,9 @@ struct mc_input_port {
     int64_t received, received_bytes, missed;
 
     /* The pipeline sets these. */
-    bool wanted;  /* it has room, and waits for `ready` */
-    bool closing; /* `next` is to read no more, and to give what the format has kept */
+    bool wanted;   /* it has room, and waits for `ready` */
+    bool draining; /* it is to ask its producer for no more */
+    bool closing;  /* `next` is to read no more, and to give what the format has kept */
 };
 
 typedef enum {

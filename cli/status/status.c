@@ -97,28 +97,36 @@ static void print_pipelines(mc_arena *arena, mc_value pipelines) {
     mc_table_print(&table);
 }
 
-static void print_pipeline_sockets(mc_arena *arena, mc_value pipelines) {
-    static const char *const keys[] = {"role",     "endpoint", "peers",
-                                       "hang_ups", "refused",  "problem"};
+/* A row for each item of the list `key` of each pipeline. `columns` ends with NULL. */
+static void print_pipeline_lists(mc_arena *arena, mc_value pipelines, const char *key,
+                                 const char *const *columns) {
     mc_table table = {.arena = arena};
     for (uint32_t i = 0; pipelines.kind == MC_MAP && i < pipelines.size; i++) {
-        mc_value sockets = mc_map_get(pipelines.pairs[i].value, "sockets");
-        table.rows += sockets.kind == MC_LIST ? sockets.size : 0;
+        mc_value list = mc_map_get(pipelines.pairs[i].value, key);
+        table.rows += list.kind == MC_LIST ? list.size : 0;
     }
     if (table.rows == 0)
         return;
     for (uint32_t i = 0, row = 0; i < pipelines.size; i++) {
-        mc_value sockets = mc_map_get(pipelines.pairs[i].value, "sockets");
-        for (uint32_t at = 0; sockets.kind == MC_LIST && at < sockets.size; at++, row++) {
+        mc_value list = mc_map_get(pipelines.pairs[i].value, key);
+        for (uint32_t at = 0; list.kind == MC_LIST && at < list.size; at++, row++) {
             mc_table_set(&table, mc_table_column(&table, 0, "pipeline"), row,
                          pipelines.pairs[i].key);
-            for (size_t k = 0; k < MC_COUNT(keys); k++)
-                mc_table_set(&table, mc_table_column(&table, 0, keys[k]), row,
-                             mc_map_get(sockets.items[at], keys[k]));
+            for (const char *const *column = columns; *column; column++)
+                mc_table_set(&table, mc_table_column(&table, 0, *column), row,
+                             mc_map_get(list.items[at], *column));
         }
     }
     puts("");
     mc_table_print(&table);
+}
+
+static void print_pipeline_ends(mc_arena *arena, mc_value pipelines) {
+    static const char *const outputs[] = {"endpoint", "sent", "dropped", "filtered", NULL};
+    static const char *const sockets[] = {"role",   "endpoint", "peers",      "hang_ups", "refused",
+                                          "age_ms", "problem",  "last_error", NULL};
+    print_pipeline_lists(arena, pipelines, "to", outputs);
+    print_pipeline_lists(arena, pipelines, "sockets", sockets);
 }
 
 static void print_numbers(mc_arena *arena, mc_value status, const char *key) {
@@ -148,7 +156,7 @@ static mc_status print_status(mc_arena *arena, const mc_connect_options *connect
     for (uint32_t i = 0; i < meshes.size; i++)
         MC_TRY(print_mesh(arena, meshes.pairs[i], err));
     print_pipelines(arena, mc_map_get(status, "pipelines"));
-    print_pipeline_sockets(arena, mc_map_get(status, "pipelines"));
+    print_pipeline_ends(arena, mc_map_get(status, "pipelines"));
     print_numbers(arena, status, "queues");
     print_numbers(arena, status, "counters");
     return mc_arena_check(arena, err);

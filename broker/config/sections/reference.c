@@ -21,6 +21,7 @@ static const struct {
     {"A pipeline's socket", mc_socket_keys},
     {"An input", mc_input_keys},
     {"An output", mc_output_keys},
+    {"An output that is a file", mc_file_keys},
 };
 
 static void print_type(const mc_config_key *key, FILE *to) {

@@ -7,7 +7,7 @@
 
 extern const mc_config_key mc_root_keys[], mc_security_keys[], mc_limits_keys[], mc_mesh_keys[],
     mc_program_keys[], mc_batch_keys[], mc_step_keys[], mc_pipeline_keys[], mc_pipeline_step_keys[],
-    mc_socket_keys[], mc_input_keys[], mc_output_keys[];
+    mc_socket_keys[], mc_input_keys[], mc_output_keys[], mc_file_keys[];
 
 /* Their `section` is the mc_config. */
 mc_config_reader mc_config_security, mc_config_limits, mc_config_programs, mc_config_meshes,

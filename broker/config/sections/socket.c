@@ -3,6 +3,7 @@
 #include "broker/config/sections/sections.h"
 #include "broker/config/variables.h"
 #include "broker/pipeline/formats/format.h"
+#include "codec/value/typed.h"
 #include "transport/endpoint.h"
 
 /* ---- Formats and their options ---- */
@@ -67,10 +68,16 @@ static mc_status read_format_options(mc_loader *in, const mc_yaml *node, mc_sock
 /* ---- Every socket ---- */
 
 static const char *const *socket_names(const mc_socket_config *socket) {
-    static const char *const inputs[] = {
-        [MC_PATTERN_PUSH_PULL] = "pull", [MC_PATTERN_PUB_SUB] = "sub", NULL};
-    static const char *const outputs[] = {
-        [MC_PATTERN_PUSH_PULL] = "push", [MC_PATTERN_PUB_SUB] = "pub", NULL};
+    static const char *const inputs[] = {[MC_PATTERN_PUSH_PULL] = "pull",
+                                         [MC_PATTERN_PUB_SUB] = "sub",
+                                         [MC_PATTERN_REQ] = "req",
+                                         [MC_PATTERN_REP] = "rep",
+                                         NULL};
+    static const char *const outputs[] = {[MC_PATTERN_PUSH_PULL] = "push",
+                                          [MC_PATTERN_PUB_SUB] = "pub",
+                                          [MC_PATTERN_REQ] = "req",
+                                          [MC_PATTERN_REP] = "rep",
+                                          NULL};
     return socket->is_input ? inputs : outputs;
 }
 
@@ -98,8 +105,11 @@ static mc_status read_endpoint(mc_loader *in, const char *text, const void *cont
 
 static mc_status read_endpoints(mc_loader *in, const mc_yaml *node, void *section) {
     mc_socket_config *socket = section;
-    return mc_config_texts(in, node, read_endpoint, socket, &socket->endpoints,
-                           &socket->endpoint_count);
+    MC_TRY(mc_config_texts(in, node, read_endpoint, socket, &socket->endpoints,
+                           &socket->endpoint_count));
+    if (socket->pattern == MC_PATTERN_REQ && !socket->binds && socket->endpoint_count > 1)
+        return mc_config_fault(in, "socket: req connects to one endpoint");
+    return MC_OK;
 }
 
 /* A socket that binds admits the broker's clients, unless this says otherwise. */
@@ -130,7 +140,7 @@ const mc_config_key mc_socket_keys[] = {
     {.name = "socket",
      .read = read_pattern,
      .required = true,
-     .takes = "`pull`, `sub`; for an output `push`, `pub`",
+     .takes = "`pull`, `sub`, `req`, `rep`; for an output `push`, `pub`, `req`, `rep`",
      .help = "the ZeroMQ socket's type"},
     {.name = "bind",
      .read = read_endpoints,
@@ -164,14 +174,15 @@ const mc_config_key mc_socket_keys[] = {
 
 static mc_status refuse_unknown(mc_loader *in, const mc_yaml *node, const char *noun,
                                 bool is_input) {
-    size_t count = 2 + mc_stream_format_count;
+    size_t count = 3 + mc_stream_format_count;
     const mc_config_key **tables = mc_arena_alloc(in->arena, count, sizeof(mc_config_key *));
     if (!tables)
         return mc_fail_memory(in->err);
     tables[0] = mc_socket_keys;
     tables[1] = is_input ? mc_input_keys : mc_output_keys;
+    tables[2] = is_input ? NULL : mc_file_keys;
     for (size_t i = 0; i < mc_stream_format_count; i++)
-        tables[2 + i] = options_of(mc_stream_formats[i], is_input);
+        tables[3 + i] = options_of(mc_stream_formats[i], is_input);
     return mc_config_refuse_unknown(in, node, noun, tables, count);
 }
 
@@ -186,8 +197,9 @@ static mc_status read_socket(mc_loader *in, const mc_yaml *node, const char *nou
     bool connects = mc_config_find(node, "connect") != NULL;
     in->line = node->key ? node->key_line : node->line;
     if (!mc_config_find(node, "socket"))
-        return mc_config_fault(in, "socket is missing; it is %s or %s", socket_names(socket)[0],
-                               socket_names(socket)[1]);
+        return mc_config_fault(in, "socket is missing; it is %s or %s, or req or rep%s",
+                               socket_names(socket)[0], socket_names(socket)[1],
+                               is_input ? "" : "; or give file");
     if (socket->binds == connects)
         return mc_config_fault(in, "a socket needs exactly one of bind and connect");
     return mc_config_read_keys(in, node, mc_socket_keys, socket);
@@ -217,6 +229,15 @@ static mc_status check_sequence(mc_loader *in, const mc_yaml *node, void *sectio
     return mc_config_refuse_unless(in, node, input->socket.format->has_meta, with_meta.text);
 }
 
+/* Fails if the input has the key, which is for another kind of socket. */
+static mc_status refuse_unless_pattern(mc_loader *in, const mc_yaml *node, const char *key,
+                                       const mc_input_config *input, mc_socket_pattern pattern) {
+    char what[32];
+    snprintf(what, sizeof what, "socket: %s", socket_names(&input->socket)[pattern]);
+    return mc_config_refuse_unless(in, mc_config_find(node, key), input->socket.pattern == pattern,
+                                   what);
+}
+
 const mc_config_key mc_input_keys[] = {
     {.name = "subscribe",
      .read = read_subscribe,
@@ -234,18 +255,45 @@ const mc_config_key mc_input_keys[] = {
      .max = 1 << 20,
      .default_text = "16",
      .help = "messages that libzmq may take from each producer before the pipeline has room"},
+    {.name = "request",
+     MC_TEXT_FIELD(mc_input_config, request),
+     .default_text = "next",
+     .help = "with `socket: req`: what it sends to [ask](sockets.md#req-and-rep) for each message"},
+    {.name = "timeout_ms",
+     MC_INT_FIELD(mc_input_config, timeout_ms),
+     .min = 1,
+     .max = INT32_MAX,
+     .default_text = "10000",
+     .help = "with `socket: req`: the silence after which it asks again"},
+    {.name = "reply",
+     MC_TEXT_FIELD(mc_input_config, reply),
+     .default_text = "OK",
+     .help = "with `socket: rep`: its answer to each message"},
     {0}};
 
 mc_status mc_config_input(mc_loader *in, const mc_yaml *node, mc_input_config *out) {
     MC_TRY(read_socket(in, node, "from", true, &out->socket));
     MC_TRY(read_format_options(in, node, &out->socket));
+    MC_TRY(refuse_unless_pattern(in, node, "request", out, MC_PATTERN_REQ));
+    MC_TRY(refuse_unless_pattern(in, node, "timeout_ms", out, MC_PATTERN_REQ));
+    MC_TRY(refuse_unless_pattern(in, node, "reply", out, MC_PATTERN_REP));
     return mc_config_read_keys(in, node, mc_input_keys, out);
 }
 
 /* ---- Outputs ---- */
 
-static const char *const when_full_names[] = {
-    [MC_WHEN_FULL_WAIT] = "wait", [MC_WHEN_FULL_DROP] = "drop", NULL};
+static const char *const when_full_names[] = {[MC_WHEN_FULL_WAIT] = "wait",
+                                              [MC_WHEN_FULL_DROP] = "drop",
+                                              [MC_WHEN_FULL_LATEST] = "latest",
+                                              NULL};
+
+static mc_status read_max_hz(mc_loader *in, const mc_yaml *node, void *section) {
+    mc_output_config *output = section;
+    MC_TRY(mc_as_real(mc_typed_number(mc_config_at(in, node)), "max_hz", &output->max_hz, in->err));
+    if (output->max_hz >= 0.001 && output->max_hz <= 1000)
+        return MC_OK;
+    return mc_config_fault(in, "max_hz must be from 0.001 to 1000");
+}
 
 const mc_config_key mc_output_keys[] = {
     {.name = "topic",
@@ -257,16 +305,59 @@ const mc_config_key mc_output_keys[] = {
      MC_ENUM_FIELD(mc_output_config, when_full),
      .choices = when_full_names,
      .default_text = "wait",
-     .help = "`wait` slows the input; `drop` loses the message on this output, and counts it. Not "
-             "for `errors`"},
+     .help = "`wait` slows the input; `drop` loses the message on this output, and counts it; "
+             "`latest` keeps only the [newest](outputs.md#viewers). Not "
+             "for `errors` or a file"},
+    {.name = "max_hz",
+     .read = read_max_hz,
+     .takes = "0.001 to 1000",
+     .help = "the most messages in a second. Between two the output is full. Not for `errors` or a "
+             "file"},
     {0}};
+
+/* Fails if the output has any key of the table, other than `but`. */
+static mc_status refuse_keys(mc_loader *in, const mc_yaml *node, const mc_config_key *keys,
+                             const char *but, const char *needs) {
+    for (const mc_config_key *key = keys; key->name; key++)
+        if (strcmp(key->name, but) != 0)
+            MC_TRY(mc_config_refuse_unless(in, mc_config_find(node, key->name), false, needs));
+    return MC_OK;
+}
+
+static mc_status read_file(mc_loader *in, const mc_yaml *node, const char *noun,
+                           mc_output_config *out) {
+    const mc_config_key format[] = {*mc_config_key_named(mc_socket_keys, "format"), {0}};
+    out->socket.source = node;
+    MC_TRY(refuse_unknown(in, node, noun, false));
+    MC_TRY(refuse_keys(in, node, mc_socket_keys, "format", "an output of its own, without file"));
+    MC_TRY(mc_config_read_keys(in, node, mc_file_keys, &out->file));
+    bool has_frames = out->file.kind == MC_FILE_RECORDING;
+    MC_TRY(mc_config_refuse_unless(in, mc_config_find(node, "format"), has_frames,
+                                   "a socket, or a .mcrec file"));
+    MC_TRY(mc_config_refuse_unless(in, mc_config_find(node, "topic"), has_frames,
+                                   "a socket, or a .mcrec file"));
+    return mc_config_read_keys(in, node, format, &out->socket);
+}
 
 mc_status mc_config_output(mc_loader *in, const mc_yaml *node, bool for_errors,
                            mc_output_config *out) {
-    MC_TRY(read_socket(in, node, for_errors ? "errors" : "an output", false, &out->socket));
-    if (for_errors &&
-        (mc_config_find(node, "when_full") || out->socket.format != &mc_meshcast_format))
+    const char *noun = for_errors ? "errors" : "an output";
+    bool is_file = mc_config_find(node, "file") != NULL;
+    if (is_file) {
+        MC_TRY(read_file(in, node, noun, out));
+    } else {
+        MC_TRY(read_socket(in, node, noun, false, &out->socket));
+        MC_TRY(refuse_keys(in, node, mc_file_keys, "file", "file"));
+    }
+    if (for_errors && (mc_config_find(node, "when_full") || mc_config_find(node, "max_hz") ||
+                       out->socket.format != &mc_meshcast_format))
         return mc_config_fault(in, "errors always has format meshcast, and never waits");
+    if (for_errors && is_file && out->file.kind != MC_FILE_RECORDING)
+        return mc_config_fault(in, "the file of errors must end in .mcrec");
     MC_TRY(read_format_options(in, node, &out->socket));
-    return mc_config_read_keys(in, node, mc_output_keys, out);
+    MC_TRY(mc_config_read_keys(in, node, mc_output_keys, out));
+    if (is_file && (out->when_full != MC_WHEN_FULL_WAIT || out->max_hz > 0))
+        return mc_config_fault(in,
+                               "a file takes every message; when_full and max_hz are for sockets");
+    return MC_OK;
 }

@@ -1,5 +1,6 @@
 #include "broker/io/descriptors/descriptor_needs.h"
 
+#include "broker/config/path_template.h"
 #include "broker/config/pipeline.h"
 #include "transport/descriptors.h"
 
@@ -18,6 +19,15 @@ enum { STATE_SOCKETS = 2, STATE_DESCRIPTORS = STATE_SOCKETS + 3 };
 static void add_stream(mc_descriptor_needs *needs, const mc_socket_config *socket) {
     needs->sockets += STREAM_SOCKETS;
     needs->own += STREAM_SOCKETS + (int32_t)socket->endpoint_count;
+}
+
+/* A file's are the writer's eventfd, and each open .npy with its .jsonl. */
+static void add_output(mc_descriptor_needs *needs, const mc_output_config *output) {
+    if (output->file.path)
+        needs->own +=
+            1 + 2 * (mc_path_template_is_fixed(output->file.path) ? 1 : MC_MOST_OPEN_FILES);
+    else
+        add_stream(needs, &output->socket);
 }
 
 static void add_mesh(mc_descriptor_needs *needs, const mc_mesh_config *mesh) {
@@ -48,9 +58,9 @@ mc_descriptor_needs mc_descriptors_needed(const mc_config *config) {
         const mc_pipeline_config *pipeline = &config->pipelines[i];
         add_stream(&needs, &pipeline->from.socket);
         for (size_t output = 0; output < pipeline->to_count; output++)
-            add_stream(&needs, &pipeline->to[output].socket);
+            add_output(&needs, &pipeline->to[output]);
         if (pipeline->errors)
-            add_stream(&needs, &pipeline->errors->socket);
+            add_output(&needs, pipeline->errors);
     }
     return needs;
 }

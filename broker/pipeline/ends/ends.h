@@ -27,8 +27,9 @@ size_t mc_ends_sources(mc_ends *ends, zmq_pollitem_t *sources);
 /* A poll found one of its sources ready. */
 void mc_ends_ready(mc_ends *ends, const zmq_pollitem_t *source);
 
-/* Call it before each turn of the pipeline. Gives the time by which to call again. */
+/* Call them before and after each turn of the pipeline. Both give the time of the next. */
 int64_t mc_ends_advance(mc_ends *ends, int64_t now_ms);
+int64_t mc_ends_end_turn(mc_ends *ends, int64_t now_ms);
 
 /* The pipeline's `status`, with `from`, `to`, `errors_to` and `sockets` added. */
 mc_value mc_ends_status(const mc_ends *ends, mc_arena *arena, mc_value status);

@@ -1,5 +1,6 @@
 #include "broker/pipeline/ends/input.h"
 
+#include "broker/core/core.h"
 #include "broker/pipeline/ends/peers.h"
 #include "codec/base/log.h"
 #include "transport/frames.h"
@@ -8,6 +9,8 @@
 enum { MOST_RECEIVES = 1024 };
 
 enum { FRAME_HEADER_BYTES = 2 }; /* the least that a message takes on the wire */
+
+enum { ASK_RETRY_MS = 50, LAST_REPLY_MS = 100 };
 
 typedef struct {
     mc_topic_entry entry;
@@ -62,6 +65,44 @@ static mc_status count_missed(mc_pipeline_input *input, mc_stream_message *messa
     return MC_OK;
 }
 
+int64_t mc_pipeline_input_end_turn(mc_pipeline_input *input, int64_t now_ms) {
+    mc_requester *requester = &input->socket.requester;
+    if (input->config->socket.pattern != MC_PATTERN_REQ || !input->port.wanted ||
+        input->port.draining || !mc_peers_any(&input->socket))
+        return MC_NEVER;
+    int64_t due_ms = mc_requester_due_ms(requester, now_ms);
+    if (due_ms > now_ms)
+        return due_ms;
+    const char *text = input->config->request;
+    mc_msg request = {.count = 1};
+    bool sent = mc_bytes_copy(text, strlen(text), request.few) &&
+                mc_requester_send(requester, &request, now_ms);
+    mc_msg_clear(&request);
+    if (sent && requester->unanswered > 1)
+        mc_peers_note_error(&input->socket,
+                            &(mc_error){.text = "no answer within timeout_ms, so it asked again"});
+    return sent ? mc_requester_due_ms(requester, now_ms) : now_ms + ASK_RETRY_MS;
+}
+
+/* It is called only when the pipeline has room, so a REP answers at once. */
+static bool receive(mc_pipeline_input *input, mc_msg *frames) {
+    void *socket = zsock_resolve(input->socket.zsock);
+    const char *reply = input->config->reply;
+    switch (input->config->socket.pattern) {
+    case MC_PATTERN_PUSH_PULL:
+    case MC_PATTERN_PUB_SUB:
+        return mc_frames_receive(socket, frames);
+    case MC_PATTERN_REQ:
+        return mc_requester_receive(&input->socket.requester, frames, input->socket.now_ms);
+    case MC_PATTERN_REP:
+        if (!mc_frames_receive(socket, frames))
+            return false;
+        TEMP_FAILURE_RETRY(zmq_send(socket, reply, strlen(reply), ZMQ_DONTWAIT));
+        return true;
+    }
+    abort();
+}
+
 /* What the format has kept comes before what the socket holds. */
 static mc_status next_message(mc_pipeline_input *input, mc_arena *arena, mc_stream_message *out,
                               mc_error *err) {
@@ -69,8 +110,9 @@ static mc_status next_message(mc_pipeline_input *input, mc_arena *arena, mc_stre
         MC_TRY(mc_format_read_kept(&input->reader, input->port.closing, arena, out, err));
         if (out->frames.count || input->port.closing || receives == MOST_RECEIVES)
             return MC_OK;
-        if (!mc_frames_receive(zsock_resolve(input->socket.zsock), &out->frames))
+        if (!receive(input, &out->frames))
             return MC_OK;
+        input->socket.message_ms = input->socket.now_ms;
         input->port.received++;
         input->port.received_bytes += (int64_t)mc_msg_bytes(&out->frames) + FRAME_HEADER_BYTES;
         if (out->frames.count == 0) /* there was no memory for its frames */
@@ -84,12 +126,13 @@ static mc_status next_message(mc_pipeline_input *input, mc_arena *arena, mc_stre
 static mc_status next(mc_input_port *port, mc_arena *arena, mc_stream_message *out, mc_error *err) {
     mc_pipeline_input *input = (mc_pipeline_input *)port;
     mc_status status = next_message(input, arena, out, err);
-    if (!input->config->sequence || out->frames.count == 0)
-        return status;
-    if (status == MC_OK)
-        return count_missed(input, out, err);
-    /* A bad message was not missed, and its own fault is the one to report. */
-    count_missed(input, out, &(mc_error){0});
+    bool is_numbered = input->config->sequence && out->frames.count;
+    if (is_numbered && status == MC_OK)
+        status = count_missed(input, out, err);
+    else if (is_numbered) /* a bad message was not missed, and its own fault is the one to report */
+        count_missed(input, out, &(mc_error){0});
+    if (status)
+        mc_peers_note_error(&input->socket, err);
     return status;
 }
 
@@ -109,5 +152,8 @@ mc_status mc_pipeline_input_open(mc_pipeline_input *input, const mc_input_config
     zsock_set_rcvhwm(input->socket.zsock, (int)config->read_ahead);
     if (config->socket.pattern == MC_PATTERN_PUB_SUB)
         subscribe(input->socket.zsock, config);
+    if (config->socket.pattern == MC_PATTERN_REP)
+        zsock_set_linger(input->socket.zsock, LAST_REPLY_MS);
+    input->socket.requester.timeout_ms = config->timeout_ms;
     return mc_pipeline_socket_attach(&input->socket, err);
 }

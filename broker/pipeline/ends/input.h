@@ -20,6 +20,10 @@ mc_status mc_pipeline_input_open(mc_pipeline_input *input, const mc_input_config
                                  const char *pipeline, size_t message_bytes, mc_error *err);
 void mc_pipeline_input_close(mc_pipeline_input *input);
 
+/* After each turn of the pipeline: a REQ asks for a message if there is room. Gives the time by
+ * which to call again. */
+int64_t mc_pipeline_input_end_turn(mc_pipeline_input *input, int64_t now_ms);
+
 /* Logs how much has arrived at an input that is about to close. */
 void mc_pipeline_input_abandon(mc_pipeline_input *input);
 

@@ -1,36 +1,53 @@
-/* Where a pipeline's results, or its errors, go. Nothing here blocks. */
+/* Where a pipeline's results, or its errors, go: a socket (socket_output.c) or files
+ * (file_output.c). Nothing here blocks. */
 #ifndef MC_BROKER_PIPELINE_ENDS_OUTPUT_H
 #define MC_BROKER_PIPELINE_ENDS_OUTPUT_H
 
-#include "broker/core/meter.h"
-#include "broker/pipeline/ends/socket.h"
 #include "broker/pipeline/ports.h"
 
+#include <czmq.h>
+
+enum { MC_OUTPUT_SOURCES = 3 };
+
+typedef struct mc_pipeline_output mc_pipeline_output;
+
 typedef struct {
+    /* Before and after each turn of the pipeline. Both give the time by which to call again. */
+    int64_t (*begin_turn)(mc_pipeline_output *output, int64_t now_ms);
+    int64_t (*end_turn)(mc_pipeline_output *output, int64_t now_ms);
+
+    /* Adds its rows to `sockets` in the status: at most one for each endpoint, or one for files. */
+    void (*add_status)(const mc_pipeline_output *output, mc_arena *arena, mc_value *rows);
+
+    /* Waits until `until_ms` at most for what it holds to leave, and logs what does not. */
+    void (*destroy)(mc_pipeline_output *output, int64_t until_ms);
+} mc_output_kind;
+
+/* The first member of each kind's own struct. */
+struct mc_pipeline_output {
     mc_output_port port;
+    const mc_output_kind *kind;
     const mc_output_config *config;
-    mc_pipeline_socket socket;
-    mc_meter *unsent, *unsent_messages; /* what libzmq holds: its bytes, and its count */
-    int commands_fd;                    /* readable when libzmq needs a call on the socket */
-    struct mc_subscription *subscriptions;
-    bool waits_for_peer; /* libzmq would queue messages for a peer that is absent */
-    int64_t full_since_ms,
-        full_at_ms; /* the first and last of the offers that it refused in a row */
-} mc_pipeline_output;
+    const char *pipeline, *role; /* its name, and `to` or `errors` */
+    const char *name;            /* the resolved endpoint, or the files' path */
 
-/* `output` starts zeroed. Close it after a failure too. */
-mc_status mc_pipeline_output_open(mc_pipeline_output *output, const mc_output_config *config,
-                                  const char *pipeline, const char *role, size_t budget_bytes,
+    zmq_pollitem_t sources[MC_OUTPUT_SOURCES]; /* what to poll for until its next turn */
+    size_t source_count;
+    bool has_events; /* one of them was ready */
+};
+
+/* Each copies `base`, which has the config, the names and the port's budget. */
+mc_status mc_socket_output_new(const mc_pipeline_output *base, mc_pipeline_output **out,
+                               mc_error *err);
+mc_status mc_file_output_new(const mc_pipeline_output *base, const char *data_dir,
+                             mc_pipeline_output **out, mc_error *err);
+
+/* The ops of a port that sends frames in its format. They append to `out`. */
+bool mc_output_takes_bare(const mc_output_port *port);
+mc_status mc_output_write(mc_output_port *port, mc_arena *arena, mc_stream_message *message,
+                          mc_msg *out, mc_error *err);
+mc_status mc_output_write_failure(mc_output_port *port, mc_stream_message *message,
+                                  const mc_error *failure, const char *detail, mc_msg *out,
                                   mc_error *err);
-
-/* Waits until `until_ms` at most for what libzmq holds to leave, and logs what does not. */
-void mc_pipeline_output_close(mc_pipeline_output *output, int64_t until_ms);
-
-/* As mc_peers_advance, with `has_events` true after `commands_fd` was readable too. Call it before
- * each turn's offers. */
-int64_t mc_pipeline_output_advance(mc_pipeline_output *output, bool has_events, int64_t now_ms);
-
-/* For a PUB whose socket is readable: takes note of who has subscribed. */
-void mc_pipeline_output_read_subscriptions(mc_pipeline_output *output);
 
 #endif

@@ -67,7 +67,8 @@ static int64_t count_peers(const mc_pipeline_socket *socket, const mc_pipeline_e
 }
 
 bool mc_peers_any(const mc_pipeline_socket *socket) {
-    return count_peers(socket, NULL) > 0;
+    return count_peers(socket, NULL) > 0 ||
+           strncmp(socket->endpoints->name, "inproc://", strlen("inproc://")) == 0;
 }
 
 static void remove_connection(mc_pipeline_socket *socket, connection *link) {
@@ -101,6 +102,9 @@ static void log_line(const mc_pipeline_socket *socket, mc_pipeline_endpoint *end
  */
 static int64_t report(const mc_pipeline_socket *socket, mc_pipeline_endpoint *endpoint) {
     const char *problem = problem_of(socket, endpoint);
+    if (problem && problem != endpoint->noted)
+        mc_error_set(&endpoint->last_error, MC_UNAVAILABLE, "%s", problem);
+    endpoint->noted = problem;
     if (problem && problem != endpoint->logged && endpoint->unlogged != left_behind)
         endpoint->unlogged = problem;
     if (!endpoint->unlogged && problem == endpoint->logged)
@@ -122,6 +126,11 @@ static void set_problem(const mc_pipeline_socket *socket, mc_pipeline_endpoint *
     if (problem == left_behind)
         endpoint->unlogged = problem;
     report(socket, endpoint);
+}
+
+void mc_peers_note_error(mc_pipeline_socket *socket, const mc_error *error) {
+    for (size_t i = 0; i < endpoints_with_peers(socket); i++)
+        socket->endpoints[i].last_error = *error;
 }
 
 /* ---- Events ---- */
@@ -197,6 +206,8 @@ static void note_hang_up(mc_pipeline_socket *socket, mc_pipeline_endpoint *endpo
         return;
     /* If libzmq is going to try again, it says so at once. */
     endpoint->reconnect_at_ms = binds ? 0 : socket->now_ms + RECONNECT_MS;
+    if (is_peer(socket, link))
+        mc_requester_note_hang_up(&socket->requester, socket->now_ms);
     if (link->has_shaken_hands) {
         endpoint->hang_ups++;
         if (socket->is_behind || !binds)
@@ -242,7 +253,8 @@ static void read_events(mc_pipeline_socket *socket) {
  * endpoint has sent, so that is read first. */
 static void connect_again(mc_pipeline_socket *socket, mc_pipeline_endpoint *endpoint) {
     endpoint->reconnect_at_ms = socket->now_ms + RECONNECT_MS;
-    if (endpoint->had_peer && socket->config->is_input && zsock_events(socket->zsock) & ZMQ_POLLIN)
+    bool receives = socket->config->is_input || socket->config->pattern == MC_PATTERN_REQ;
+    if (endpoint->had_peer && receives && zsock_events(socket->zsock) & ZMQ_POLLIN)
         return;
     zmq_disconnect(zsock_resolve(socket->zsock), endpoint->name);
     endpoint->had_peer = false;
@@ -289,16 +301,40 @@ size_t mc_peers_kernel_bytes(const mc_pipeline_socket *socket) {
     return total;
 }
 
+/* TCP's count of undelivered bytes includes those whose acknowledgement is only delayed. */
+size_t mc_peers_unsent_bytes(const mc_pipeline_socket *socket) {
+    size_t total = 0;
+    for (const connection *link = socket->connections; link; link = link->next) {
+        int bytes;
+        if (ioctl(link->fd, SIOCOUTQNSD, &bytes) == 0 || ioctl(link->fd, SIOCOUTQ, &bytes) == 0)
+            total += (size_t)bytes;
+    }
+    return total;
+}
+
+mc_value mc_socket_row_value(const mc_socket_row *row, mc_arena *arena) {
+    mc_value age = row->message_ms ? mc_int(zclock_mono() - row->message_ms) : mc_nil();
+    return mc_value_copy(
+        arena,
+        MC_MAP_OF(mc_entry("role", mc_str(row->role)), mc_entry("endpoint", mc_str(row->endpoint)),
+                  mc_entry("peers", row->peers), mc_entry("hang_ups", row->hang_ups),
+                  mc_entry("refused", row->refused), mc_entry("problem", mc_str(row->problem)),
+                  mc_entry("age_ms", age),
+                  mc_entry("last_error", mc_str(*row->last_error ? row->last_error : NULL))));
+}
+
 void mc_peers_add_status(const mc_pipeline_socket *socket, mc_arena *arena, mc_value *rows) {
     for (size_t i = 0; i < endpoints_with_peers(socket); i++) {
         const mc_pipeline_endpoint *endpoint = &socket->endpoints[i];
-        mc_value row = MC_MAP_OF(mc_entry("role", mc_str(socket->role)),
-                                 mc_entry("endpoint", mc_str(endpoint->name)),
-                                 mc_entry("peers", mc_int(count_peers(socket, endpoint))),
-                                 mc_entry("hang_ups", mc_int(endpoint->hang_ups)),
-                                 mc_entry("refused", mc_int(endpoint->refused)),
-                                 mc_entry("problem", mc_str(problem_of(socket, endpoint))));
-        mc_list_add(rows, mc_value_copy(arena, row));
+        mc_socket_row row = {.role = socket->role,
+                             .endpoint = endpoint->name,
+                             .peers = mc_int(count_peers(socket, endpoint)),
+                             .hang_ups = mc_int(endpoint->hang_ups),
+                             .refused = mc_int(endpoint->refused),
+                             .problem = problem_of(socket, endpoint),
+                             .message_ms = socket->message_ms,
+                             .last_error = endpoint->last_error.text};
+        mc_list_add(rows, mc_socket_row_value(&row, arena));
     }
 }
 

@@ -9,7 +9,11 @@ static int zmq_type(const mc_socket_config *config) {
     case MC_PATTERN_PUSH_PULL:
         return config->is_input ? ZMQ_PULL : ZMQ_PUSH;
     case MC_PATTERN_PUB_SUB:
-        return config->is_input ? ZMQ_SUB : ZMQ_XPUB; /* output.c says why it is no PUB */
+        return config->is_input ? ZMQ_SUB : ZMQ_XPUB; /* socket_output.c says why */
+    case MC_PATTERN_REQ:
+        return ZMQ_DEALER;
+    case MC_PATTERN_REP:
+        return config->is_input ? ZMQ_REP : ZMQ_ROUTER;
     }
     abort();
 }
@@ -26,6 +30,7 @@ mc_status mc_pipeline_socket_open(mc_pipeline_socket *socket, const mc_socket_co
         return mc_fail_memory(err);
     if (!socket->zsock || !mc_peers_open(socket))
         return mc_fail(err, MC_FAILED, "cannot make a socket: %s", zmq_strerror(errno));
+    socket->requester.socket = zsock_resolve(socket->zsock);
     return MC_OK;
 }
 

@@ -4,6 +4,7 @@
 
 #include "broker/config/pipeline.h"
 #include "broker/io/zap.h"
+#include "transport/requester.h"
 
 /* A socket that binds does not tell its endpoints' peers apart, and has them all on the first. */
 typedef struct {
@@ -16,7 +17,9 @@ typedef struct {
     int64_t reconnect_at_ms; /* 0 while libzmq itself keeps trying */
     bool had_peer;           /* since it was last given to libzmq */
 
-    const char *logged, *unlogged; /* problems */
+    mc_error last_error; /* the newest problem or bad message, even if it has passed */
+
+    const char *noted, *logged, *unlogged; /* problems */
     int64_t log_at_ms, quiet_ms;
 } mc_pipeline_endpoint;
 
@@ -30,10 +33,12 @@ typedef struct {
     size_t attached; /* how many of them */
 
     struct mc_connection *connections;
-    const char *failure; /* of the handshake whose connection is about to close */
+    const char *failure;    /* of the handshake whose connection is about to close */
+    mc_requester requester; /* for a REQ */
     int64_t now_ms;
-    bool is_behind;  /* an output has messages that its consumers have not taken */
-    bool is_stalled; /* and has had no room for a while */
+    int64_t message_ms; /* when a message last came or left, or 0 */
+    bool is_behind;     /* an output has messages that its consumers have not taken */
+    bool is_stalled;    /* and has had no room for a while */
 } mc_pipeline_socket;
 
 /* Makes the socket, which takes its options before it is attached. Close it after a failure too. */

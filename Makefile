@@ -33,8 +33,11 @@ deb: all
 	@cmake/install-packages.sh file
 	cd $(BUILD) && cpack
 
-wheel: .venv/ready
-	$(PYTHON) -m pip wheel -q --no-deps -w $(BUILD) ./clients/python
+# The Linux wheel, with the program and its libraries, and the pure wheel of the client.
+wheel: .venv-wheel/ready
+	@cmake/install-packages.sh $(BUILD_PACKAGES)
+	CMAKE_ARGS="$(CMAKE_FLAGS)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
+		.venv-wheel/bin/python cmake/wheel/build.py $(BUILD)
 
 build-tests:
 	@cmake/install-packages.sh $(BUILD_PACKAGES) $(TEST_PACKAGES)
@@ -149,7 +152,8 @@ format: .venv/ready
 
 .venv/ready: tests/requirements.txt
 .venv-torch/ready: tests/torch/requirements.txt
-.venv/ready .venv-torch/ready:
+.venv-wheel/ready: cmake/wheel/requirements.txt
+.venv/ready .venv-torch/ready .venv-wheel/ready:
 	@cmake/install-packages.sh python3-venv
 	/usr/bin/python3 -m venv $(@D)
 	$(@D)/bin/pip install -q -r $<

@@ -2,7 +2,8 @@
 # Runs scripts of checks/ on the last commit, each in a fresh Debian root that has no CUDA. It needs
 # root and debootstrap. FOLDER keeps the base systems, apt's downloads, the packages and the logs.
 # Usage: run.sh FOLDER [CHECK...]
-# `installed` takes the packages that `clone` made. CLONE_TARGETS replaces the latter's `demo test`.
+# `wheel` and `installed` take the packages that `clone` made.
+# CLONE_TARGETS replaces the latter's `demo test`.
 set -euo pipefail
 
 here=$(realpath "$(dirname "$0")")
@@ -10,7 +11,7 @@ mkdir -p "$1"/{debs/partial,out}
 folder=$(realpath "$1")
 root=$folder/root
 shift
-(($#)) || set -- clone installed git-url clang aarch64 msgpack6
+(($#)) || set -- clone wheel installed git-url clang aarch64 msgpack6
 
 make_root() {
     local base=$folder/$1

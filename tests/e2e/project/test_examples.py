@@ -1,4 +1,4 @@
-"""The examples in examples/plain, python, search and spectrometer, and the installed package."""
+"""The examples in examples/plain, python, search and spectrometer."""
 
 import json
 import os
@@ -104,22 +104,10 @@ def test_the_spectrometer_gives_numpys_spectra_and_finds_the_tones(up):
     assert spectra.argmax(axis=2).tolist() == [[100, 731]] * 2
 
 
-def test_the_installed_package_runs_the_short_worker(tmp_path):
-    source, target = ROOT / "clients" / "python", tmp_path / "site"
-    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile"]
-    copy = shutil.copytree(source, tmp_path / "source")  # pip builds in place
-    output(sys.executable, "-m", "pip", "install", *offline, "--target", target, copy)
-    modules = {path.name for path in (source / "meshcast").glob("*.py")}
-    assert {path.name for path in (target / "meshcast").iterdir()} == modules | {"py.typed", "_up"}
-    version = re.search(r'MC_VERSION "(.*)"', (ROOT / "include/meshcast/version.h").read_text())[1]
-    info = target / f"meshcast-{version}.dist-info"
-    assert set(target.iterdir()) == {target / "meshcast", info}
-    needs = re.findall(r"Requires-Dist: (\w+)", (info / "METADATA").read_text())
-    assert needs == ["cloudpickle", "msgpack", "numpy", "pyzmq"]
-
+def test_the_short_worker():
     assert len((PYTHON / "worker.py").read_text().splitlines()) <= 20
     script, config = ROOT / "examples" / "with-mesh.sh", PYTHON / "mesh.yaml"
-    env = {**os.environ, **ENV, "PYTHONPATH": os.fspath(target)}
+    env = {**os.environ, **ENV}
     assert output(script, PROGRAM, config, sys.executable, PYTHON / "client.py", env=env) == (
         "sent (1000, 256): mean 5.0, deviation 3.0\ngot (1000, 256): mean 0.0, deviation 1.0\n"
     )

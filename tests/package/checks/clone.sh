@@ -1,6 +1,6 @@
 # The README's commands from a clone, with only git and make installed. It leaves the packages in /out.
 # Debian: bookworm
-rm -f /out/*
+rm -rf /out/*
 for target in $CLONE_TARGETS; do
     rm -rf ~/meshcast && cd && clone
     make "$target"
@@ -8,4 +8,4 @@ done
 grep '^CUDAToolkit_NVCC_EXECUTABLE:.*NOTFOUND' build/CMakeCache.txt
 make deb wheel
 test -z "$(git status --porcelain)"
-cp build/*.deb build/*.whl /out
+cp -r build/*.deb build/*.whl build/client /out

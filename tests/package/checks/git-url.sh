@@ -12,3 +12,4 @@ test ! -e /opt/parent/CPackConfig.cmake -a ! -e /opt/parent/compile_commands.jso
 cmake --install /opt/parent --prefix /opt/prefix
 rm -rf /opt/parent
 run_job /opt/prefix/bin/meshcast "git+$url#subdirectory=clients/python"
+/opt/venv/bin/python /package/own_mesh.py

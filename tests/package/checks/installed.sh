@@ -1,4 +1,4 @@
-# The .deb and the wheel, with no checkout, and at first nothing but what the .deb depends on.
+# The .deb and the client's wheel, with no checkout, and at first nothing but what the .deb depends on.
 # Debian: bookworm
 install_packages /out/meshcast_*.deb
 opened=$(git -C /srv/meshcast.git grep -h -o -P 'dlopen\("\K[^"]+' HEAD -- '*.c' ':!tests')
@@ -6,7 +6,7 @@ for library in $opened; do
     ldconfig -p | grep -F "$library"
 done
 meshcast call --local 2 worker.whoami
-run_job meshcast /out/meshcast-*.whl
+run_job meshcast /out/client/meshcast-*.whl
 cmp /opt/venv/lib/*/site-packages/meshcast-*/licenses/LICENSE /usr/share/common-licenses/Apache-2.0
 
 cd /usr/share/doc/meshcast

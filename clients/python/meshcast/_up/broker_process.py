@@ -28,8 +28,8 @@ def find_program() -> str:
         if not (program := shutil.which(named)):
             raise FileNotFoundError(f"$MESHCAST is {named!r}, which is not an executable file")
         return program
-    bundled = Path(__file__).parents[1] / "meshcast"
-    if not (program := shutil.which(bundled) or shutil.which("meshcast")):
+    package = os.pathsep.join(sys.modules["meshcast"].__path__)  # two folders, if it is editable
+    if not (program := shutil.which("meshcast", path=package) or shutil.which("meshcast")):
         raise FileNotFoundError(
             "the program `meshcast` is not in $MESHCAST, in this package or on the PATH; "
             "install the Linux wheel or the .deb"

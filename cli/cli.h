@@ -20,6 +20,8 @@ int mc_describe_main(int argc, char **argv);
 int mc_selftest_main(int argc, char **argv);
 int mc_quantize_main(int argc, char **argv);
 int mc_bench_main(int argc, char **argv);
+int mc_pause_main(int argc, char **argv);
+int mc_resume_main(int argc, char **argv);
 int mc_keygen_main(int argc, char **argv);
 
 /* The next option's value, or -1 after the last. Every table has {"help", 0, NULL, 'h'}. This

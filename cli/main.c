@@ -19,6 +19,8 @@ static const struct {
     {"describe", mc_describe_main, "list actors, their ops and arguments"},
     {"restart", mc_restart_main, "replace a broker's workers, and fail no request"},
     {"check", mc_check_main, "check a config without starting anything"},
+    {"pause", mc_pause_main, "make a pipeline take no more messages"},
+    {"resume", mc_resume_main, "let a paused or stopped pipeline go on"},
     {"worker", mc_worker_main, "join a broker as one of its workers"},
     {"selftest", mc_selftest_main, "check every tensor op on a device against the reference"},
     {"quantize", mc_quantize_main, "convert a Hugging Face model into an FP8 checkpoint"},

@@ -79,8 +79,10 @@ pipelines:
     from: {socket: pull, bind: "tcp://127.0.0.1:*", format: raw, dtype: float32, shape: [-1, 2]}
     steps: # requests; the message, then each step's result, becomes `x`
       - {actor: worker, op: run, select: "?", retries: 1, priority: 0, args: {program: project}}
+      - {op: eval, select: "?", args: {expr: "max(x)"}, into: peak} # or `unpack`, `drop_nil`
+      - {filter: "peak > 0"} # ends the other messages
     to:
-      - {socket: push, bind: "tcp://127.0.0.1:*", format: pyzmq}
+      - {socket: push, bind: "tcp://127.0.0.1:*", format: pyzmq, when: "peak < 100"}
       - {socket: pub, bind: "tcp://127.0.0.1:*", format: meshcast, when_full: latest, max_hz: 5}
       # - {file: "run-{run}.npy", overwrite: true}   # in data_dir; {run} comes from `meta`
     errors: {socket: push, bind: "tcp://127.0.0.1:*"}

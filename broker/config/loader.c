@@ -2,6 +2,7 @@
 
 #include "broker/config/variables.h"
 #include "codec/base/log.h"
+#include "codec/expression/condition.h"
 #include "codec/msgpack/message.h"
 #include "codec/value/typed.h"
 #include "transport/endpoint.h"
@@ -100,4 +101,19 @@ mc_status mc_config_key_file(mc_loader *in, const mc_yaml *node, const char *nam
     if (!node->text || value.kind == MC_NIL)
         return mc_config_fault(in, "%s must be a path, not %s", name, mc_value_kind_name(value));
     return mc_config_path(in, node->text, out);
+}
+
+mc_status mc_config_condition(mc_loader *in, const mc_yaml *node, const mc_expression **out) {
+    const char *text;
+    MC_TRY(mc_config_text(in, node, node->key, &text));
+    if (node->value.kind == MC_BOOLEAN) /* YAML's true is no name */
+        text = node->value.boolean ? "True" : "False";
+    mc_expression *condition = mc_arena_alloc(in->arena, 1, sizeof *condition);
+    *out = condition;
+    if (!condition)
+        return mc_fail_memory(in->err);
+    if (mc_condition_parse(in->arena, text, condition, in->err) == MC_OK)
+        return MC_OK;
+    mc_error_prefix(in->err, "%s", node->key);
+    return in->err->code;
 }

@@ -45,6 +45,9 @@ typedef mc_status mc_text_reader(mc_loader *in, const char *text, const void *co
 mc_status mc_config_texts(mc_loader *in, const mc_yaml *node, mc_text_reader *read,
                           const void *context, const char ***out, size_t *count);
 
+/* A `filter` or a `when`. */
+mc_status mc_config_condition(mc_loader *in, const mc_yaml *node, const mc_expression **out);
+
 /* Through the wire and back, which turns the maps that describe tensors into tensors. */
 mc_status mc_config_as_sent(mc_loader *in, mc_value value, mc_value *out);
 

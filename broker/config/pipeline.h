@@ -3,6 +3,7 @@
 #define MC_BROKER_CONFIG_PIPELINE_H
 
 #include "broker/config/config.h"
+#include "codec/expression/expression.h"
 
 #define MC_MOST_PIPELINE_OUTPUTS 16
 #define MC_MOST_OPEN_FILES 16 /* of one output; a .npy and its .jsonl count as one */
@@ -50,9 +51,18 @@ typedef struct {
     mc_socket_config socket; /* of a file, only `source`, the format and its options */
     mc_file_config file;
     mc_when_full when_full;
-    double max_hz;     /* or 0 */
-    const char *topic; /* NULL passes the input's on, and "" sends none */
+    double max_hz;             /* or 0 */
+    const char *topic;         /* NULL passes the input's on, and "" sends none */
+    const mc_expression *when; /* or NULL */
 } mc_output_config;
+
+/* What a step says besides its request. */
+typedef struct {
+    const char *into;
+    bool unpack, drop_nil;
+    const mc_expression *filter; /* or NULL. A step that has one makes no request */
+    mc_value as_run; /* the steps of a `worker.run` that do the same, or nil if none would */
+} mc_step_rule;
 
 typedef struct mc_pipeline_config {
     const mc_config *root;
@@ -60,7 +70,8 @@ typedef struct mc_pipeline_config {
     const char *name;
     bool has_from;
     mc_input_config from;
-    mc_value steps; /* a list of requests, each of which gives one `result` */
+    mc_value steps;           /* a list of requests, each of which gives one `result` */
+    mc_step_rule *step_rules; /* one for each */
 
     mc_output_config *to;
     size_t to_count;

@@ -1,15 +1,18 @@
 #include "broker/core/broker_actor.h"
 
+#include "broker/core/clients/deferred_reply.h"
 #include "broker/core/clients/id_index.h"
+#include "broker/core/clients/pipeline_client.h"
 #include "broker/core/clients/reply.h"
 #include "broker/core/dispatch/dispatch.h"
 #include "broker/core/requests/kept_writes.h"
+#include "broker/core/requests/room.h"
 #include "broker/core/restart/restart_request.h"
 #include "broker/core/state.h"
 #include "broker/core/status.h"
 #include "codec/value/coerce.h"
 
-enum { MOST_ARGUMENTS = 2 };
+enum { MOST_ARGUMENTS = 3 };
 
 typedef struct {
     mc_core *core;
@@ -83,6 +86,7 @@ static mc_status cancel(broker_call *call, mc_error *err) {
     for (mc_request *request; (request = all ? client->requests : mc_id_index_find(client, id));
          count++)
         mc_request_stop(call->core, request, MC_CANCELLED, "cancelled by the client");
+    count += mc_deferred_replies_cancel_own(call->core, client, all ? NULL : &id);
     call->result = mc_map_with(call->arena, mc_nil(), "cancelled", mc_int(count));
     return MC_OK;
 }
@@ -135,6 +139,75 @@ static mc_status restart(broker_call *call, mc_error *err) {
     return mc_restart_request_begin(core, call->requester, only, force, err);
 }
 
+/* ---- Pipelines. Each of these ops has the name as its first argument. ---- */
+
+static mc_status find_pipeline(broker_call *call, const mc_pipeline_client **out, mc_error *err) {
+    const char *name;
+    MC_TRY(mc_as_text(mc_coerce(call->arena, call->args[0], MC_STR), "pipeline", &name, err));
+    return mc_pipeline_client_find(call->core, name, out, err);
+}
+
+static mc_status defer(broker_call *call, const char *awaited, mc_deferred_reply **out,
+                       mc_error *err) {
+    const mc_requester *requester = call->requester;
+    if (call->core->draining)
+        return mc_fail(err, MC_UNAVAILABLE, "the broker is draining, and takes no new requests");
+    MC_TRY(mc_room_check_request(call->core, requester->client, requester->bytes, requester->bytes,
+                                 err));
+    call->is_deferred = true;
+    *out = mc_deferred_reply_new(call->core, requester, awaited);
+    return *out ? MC_OK : mc_fail_memory(err);
+}
+
+static mc_status run_pipeline(broker_call *call, mc_error *err) {
+    const mc_pipeline_client *found;
+    mc_deferred_reply *reply;
+    mc_value meta = call->args[2].kind ? call->args[2] : call->requester->keys.meta;
+    MC_TRY(find_pipeline(call, &found, err));
+    if (meta.kind)
+        MC_TRY(mc_as_kind(meta, "meta", MC_MAP, err));
+    MC_TRY(defer(call, "the pipeline's run", &reply, err));
+    mc_status status = found->handlers->run(found->entry.pipeline, reply, call->args[1], meta, err);
+    if (status)
+        mc_deferred_reply_destroy(call->core, &reply);
+    return status;
+}
+
+static mc_status tap_pipeline(broker_call *call, mc_error *err) {
+    const mc_pipeline_client *found;
+    mc_deferred_reply *reply;
+    int64_t step = 0;
+    MC_TRY(find_pipeline(call, &found, err));
+    if (call->args[1].kind)
+        MC_TRY(mc_as_int(mc_coerce(call->arena, call->args[1], MC_INT), "step", 0, INT32_MAX, &step,
+                         err));
+    MC_TRY(defer(call, "the wait for a message", &reply, err));
+    mc_status status = found->handlers->tap(found->entry.pipeline, reply, step, err);
+    if (status)
+        mc_deferred_reply_destroy(call->core, &reply);
+    return status;
+}
+
+static mc_status set_paused(broker_call *call, bool is_paused, mc_error *err) {
+    const mc_pipeline_client *found;
+    const char *state;
+    MC_TRY(find_pipeline(call, &found, err));
+    MC_TRY(found->handlers->set_paused(found->entry.pipeline, is_paused, &state, err));
+    call->result = mc_map_with(call->arena, mc_nil(), "state", mc_str(state));
+    return MC_OK;
+}
+
+static mc_status pause_pipeline(broker_call *call, mc_error *err) {
+    return set_paused(call, true, err);
+}
+
+static mc_status resume_pipeline(broker_call *call, mc_error *err) {
+    return set_paused(call, false, err);
+}
+
+#define PIPELINE_ARGUMENT                                                                          \
+    { .name = "pipeline", .type = "string", .required = true, .help = "its name in the config" }
+
 static const broker_op ops[] = {
     {.name = "status",
      .help = "Meshes, workers, queues and counters.",
@@ -165,6 +238,27 @@ static const broker_op ops[] = {
                .type = "boolean",
                .help = "go on although a pipeline would lose a step's state, and stop"},
               {.name = "cancel", .type = "boolean", .help = "end a running restart instead"}}},
+    {.name = "run",
+     .help = "Takes one value through a pipeline's steps, and gives {x, meta}.",
+     .run = run_pipeline,
+     .args = {PIPELINE_ARGUMENT,
+              {.name = "x", .type = "any", .required = true, .help = "the first step's x"},
+              {.name = "meta", .type = "map", .help = "its meta; by default the request's"}}},
+    {.name = "tap",
+     .help = "Waits for a pipeline's next message, and gives a copy as {x, meta}.",
+     .run = tap_pipeline,
+     .args = {PIPELINE_ARGUMENT,
+              {.name = "step",
+               .type = "integer",
+               .help = "after this step; 0, the default, is at the input"}}},
+    {.name = "pause",
+     .help = "Makes a pipeline take no more messages. It finishes those that it has.",
+     .run = pause_pipeline,
+     .args = {PIPELINE_ARGUMENT}},
+    {.name = "resume",
+     .help = "Lets a paused pipeline go on, or starts a stopped one anew.",
+     .run = resume_pipeline,
+     .args = {PIPELINE_ARGUMENT}},
     {.name = "share",
      .help = "The token with which a client on this host starts to use shared memory, or nil.",
      .run = share},

@@ -49,9 +49,26 @@ void mc_core_destroy(mc_core **core);
 void mc_core_from_client(mc_core *core, mc_msg *msg, int64_t now_ms);
 void mc_core_from_worker(mc_core *core, mc_msg *msg, int64_t now_ms);
 
-/* A pipeline is a client, whose replies are actions that name it. NULL when there is no memory. */
+/* How the `broker` actor reaches a pipeline. On success the first two own the reply, and they copy
+ * what they need of the values. `state` is a constant. */
+struct mc_deferred_reply;
+typedef struct {
+    mc_status (*run)(struct mc_pipeline *pipeline, struct mc_deferred_reply *reply, mc_value x,
+                     mc_value meta, mc_error *err);
+    mc_status (*tap)(struct mc_pipeline *pipeline, struct mc_deferred_reply *reply,
+                     int64_t steps_done, mc_error *err);
+    mc_status (*set_paused)(struct mc_pipeline *pipeline, bool is_paused, const char **state,
+                            mc_error *err);
+} mc_pipeline_handlers;
+
+/* A pipeline is a client, whose replies are actions that name it. `name` is borrowed, and means the
+ * newest that has it. NULL when there is no memory. */
 typedef struct mc_client_entry mc_step_source;
-mc_step_source *mc_core_add_pipeline(mc_core *core, struct mc_pipeline *pipeline);
+mc_step_source *mc_core_add_pipeline(mc_core *core, const char *name, struct mc_pipeline *pipeline,
+                                     const mc_pipeline_handlers *handlers);
+
+/* Ends its request with that id, if that is pending. The reply comes as usual. */
+void mc_core_cancel_step(mc_core *core, mc_step_source *source, int64_t id);
 
 /* Cancels its requests. No action names it afterwards. */
 void mc_core_remove_pipeline(mc_core *core, mc_step_source **source);

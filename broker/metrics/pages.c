@@ -64,6 +64,7 @@ static const metric of_pipeline[] = {
     {"out", "pipeline_out_total", "Messages sent to every output."},
     {"errors", "pipeline_errors_total", "Messages that failed."},
     {"dropped", "pipeline_dropped_total", "Messages lost on at least one output."},
+    {"filtered", "pipeline_filtered_total", "Messages that a step ended."},
     {"missed", "pipeline_missed_total", "Messages lost before they arrived."},
     {"pending", "pipeline_pending_messages", "Messages still inside."},
     {"bytes", "pipeline_bytes", "What the pipeline holds."},
@@ -238,7 +239,8 @@ bool mc_page_metrics(mc_value status, FILE *to) {
     static const metric up = {"state", "worker_up", "1 if the worker is up."};
     static const metric held = {"held_back", "worker_held_back", "1 while ? avoids it for an op."};
     static const metric batches = {"batches", "batch_size", "Requests that ran together."};
-    static const metric running = {"state", "pipeline_running", "0 once it stops or drains."};
+    static const metric running = {"state", "pipeline_running",
+                                   "0 while it is paused, stopped or draining."};
     mc_value meshes = mc_map_get(status, "meshes"), pipelines = mc_map_get(status, "pipelines");
     put_head(to, &info, NULL);
     put_sample(to, &info, "", MC_MAP_OF(mc_entry("version", mc_map_get(status, "version"))),

@@ -1,6 +1,7 @@
 /* Finished messages leave in order: to every output, or to `errors`. */
 #include "broker/pipeline/internal.h"
 #include "codec/base/log.h"
+#include "codec/expression/condition.h"
 
 #include <stdlib.h>
 #include <utlist.h>
@@ -70,8 +71,7 @@ static void queue_dead_letter(mc_pipeline *pipeline, mc_pipeline_item *item) {
     free(letter);
 }
 
-static void count_failure(mc_pipeline *pipeline, mc_pipeline_item *item) {
-    pipeline->failed++;
+static void report_failure(mc_pipeline *pipeline, mc_pipeline_item *item) {
     if (pipeline->now_ms >= pipeline->log_at_ms) {
         pipeline->log_at_ms = pipeline->now_ms + LOG_EVERY_MS;
         mc_log_warning("pipeline %s: message %lld failed (%lld so far): %s: %s",
@@ -83,26 +83,52 @@ static void count_failure(mc_pipeline *pipeline, mc_pipeline_item *item) {
         queue_dead_letter(pipeline, item);
 }
 
+/* A detector's start and end lack most names of its images, and that is no fault of theirs. */
+static mc_status is_meant_for(const mc_pipeline *pipeline, const mc_stream_message *message,
+                              size_t index, bool *out, mc_error *err) {
+    const mc_output_port *output = pipeline->ports.to[index];
+    const mc_expression *when = pipeline->config->to[index].when;
+    *out = !message->is_meta_alone || output->ops->takes_bare(output);
+    if (!*out || !when)
+        return MC_OK;
+    mc_status status = mc_condition_test(when, message->meta, out, err);
+    if (status == MC_OK || (status == MC_NOT_FOUND && message->is_meta_alone))
+        return MC_OK;
+    mc_error_prefix(err, "output %zu: when", index + 1);
+    return status;
+}
+
 /* All are written before any is sent, so a message is an error for every output or for none. */
 static mc_status write_outputs(mc_pipeline *pipeline, mc_pipeline_item *item, mc_error *err) {
-    item->written = mc_arena_alloc(item->arena, pipeline->config->to_count, sizeof *item->written);
+    size_t count = pipeline->config->to_count;
+    uint32_t outputs = 0;
+    item->written = mc_arena_alloc(item->arena, count, sizeof *item->written);
     if (!item->written)
         return mc_fail_memory(err);
-    for (size_t i = 0; i < pipeline->config->to_count; i++) {
+    for (size_t i = 0; i < count; i++) {
         mc_output_port *output = pipeline->ports.to[i];
+        bool is_meant;
+        MC_TRY(is_meant_for(pipeline, &item->message, i, &is_meant, err));
+        if (!is_meant)
+            continue;
+        assert(!item->message.decompress.kind);
         MC_TRY(output->ops->write(output, item->arena, &item->message, &item->written[i], err));
+        outputs |= 1U << i;
     }
+    for (size_t i = 0; i < count; i++)
+        pipeline->ports.to[i]->filtered += !(outputs >> i & 1);
+    item->outputs = outputs;
     return MC_OK;
 }
 
 /* False if an output is making it wait. */
 static bool send_outputs(mc_pipeline *pipeline, mc_pipeline_item *item) {
-    for (; item->next_output < pipeline->config->to_count; item->next_output++) {
-        mc_output_port *output = pipeline->ports.to[item->next_output];
+    for (; item->outputs; item->outputs &= item->outputs - 1) {
+        int index = __builtin_ctz(item->outputs);
+        mc_output_port *output = pipeline->ports.to[index];
         mc_error err;
-        mc_offer offer = output->ops->offer(output, &item->written[item->next_output], &err);
-        if (offer == MC_OFFER_FULL &&
-            pipeline->config->to[item->next_output].when_full == MC_WHEN_FULL_WAIT)
+        mc_offer offer = output->ops->offer(output, &item->written[index], &err);
+        if (offer == MC_OFFER_FULL && pipeline->config->to[index].when_full == MC_WHEN_FULL_WAIT)
             return false;
         if (offer == MC_OFFER_SENT) {
             output->sent++;
@@ -116,29 +142,35 @@ static bool send_outputs(mc_pipeline *pipeline, mc_pipeline_item *item) {
     return true;
 }
 
+static void count_ending(mc_pipeline *pipeline, const mc_pipeline_item *item) {
+    if (item->failure)
+        pipeline->failed++;
+    else if (item->is_filtered)
+        pipeline->filtered++;
+    else if (item->dropped)
+        pipeline->dropped++;
+    else
+        pipeline->out++;
+}
+
 void mc_pipeline_deliver(mc_pipeline *pipeline) {
     send_dead_letters(pipeline);
     while (pipeline->first < pipeline->next) {
         mc_pipeline_item *item = *mc_pipeline_slot(pipeline, pipeline->first);
         mc_error err;
-        if (!item->failure && item->step < pipeline->config->steps.size)
+        if (!mc_pipeline_item_is_through(item) || item->running)
             return;
-        assert(!item->running);
-        if (!item->failure && !item->written && write_outputs(pipeline, item, &err)) {
+        bool is_for_outputs = !item->failure && !item->is_filtered && !item->is_run;
+        if (is_for_outputs && !item->written && write_outputs(pipeline, item, &err))
             mc_pipeline_item_fail(item, &err);
-            item->next_output = pipeline->config->to_count;
-        }
-        if (item->written && !send_outputs(pipeline, item)) {
+        if (!send_outputs(pipeline, item)) {
             pipeline->blocked = true;
             pipeline->waits_for_consumer = true;
             return;
         }
-        if (item->failure)
-            count_failure(pipeline, item);
-        else if (item->dropped)
-            pipeline->dropped++;
-        else
-            pipeline->out++;
+        count_ending(pipeline, item);
+        if (item->failure && !item->is_run)
+            report_failure(pipeline, item);
         mc_pipeline_remove_first(pipeline);
         mc_pipeline_assert_balance(pipeline);
     }

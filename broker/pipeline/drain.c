@@ -56,19 +56,25 @@ static bool is_delivering(mc_pipeline *pipeline, size_t index) {
     return bytes && (waits || pipeline->now_ms - flow->changed_ms <= PATIENCE_MS);
 }
 
+static void end_drain(mc_pipeline *pipeline) {
+    pipeline->state = MC_PIPELINE_DRAINED;
+    mc_pipeline_dismiss_clients(pipeline);
+}
+
 void mc_pipeline_advance_drain(mc_pipeline *pipeline) {
     assert(pipeline->state == MC_PIPELINE_DRAINING);
     bool delivering = false;
     for (size_t i = 0; i <= pipeline->config->to_count; i++)
         delivering |= is_delivering(pipeline, i);
-    if (!pipeline->ports.input->closing)
+    const mc_input_port *input = pipeline->ports.input;
+    if (input && !input->closing)
         advance_input(pipeline);
     int64_t still_ms = pipeline->now_ms - pipeline->moved_ms;
-    bool finished = pipeline->ports.input->closing && !pipeline->ports.input->ready &&
+    bool finished = (!input || (input->closing && !input->ready)) &&
                     pipeline->first == pipeline->next && !delivering &&
                     (!pipeline->dead_letters || still_ms > PATIENCE_MS);
     if (finished || still_ms > pipeline->timeout_ms)
-        pipeline->state = MC_PIPELINE_DRAINED;
+        end_drain(pipeline);
     pipeline->blocked = true;
 }
 
@@ -79,12 +85,14 @@ void mc_pipeline_drain(mc_pipeline *pipeline, bool at_once, int64_t now_ms) {
         pipeline->input_at_ms = now_ms;
         pipeline->moved_ms = now_ms;
         pipeline->first_at_drain = pipeline->first;
-        pipeline->received_at_drain = pipeline->ports.input->received;
+        pipeline->received_at_drain = pipeline->ports.input ? pipeline->ports.input->received : 0;
+        if (pipeline->is_paused)
+            mc_pipeline_close_input(pipeline);
     }
     mc_error err;
     /* Before the workers are up it has taken nothing. */
     if (at_once || mc_core_started(pipeline->core, &err) != MC_OK)
-        pipeline->state = MC_PIPELINE_DRAINED;
+        end_drain(pipeline);
 }
 
 bool mc_pipeline_is_drained(const mc_pipeline *pipeline) {

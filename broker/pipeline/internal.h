@@ -1,41 +1,58 @@
 /* What the parts of a pipeline share.
  *
  * Each message that comes in becomes an item, with the next number and a slot in a ring:
- *   pipeline.c  takes items in while there is room;
- *   steps.c     sends each through the steps as a request to the core, whose id is its number;
+ *   pipeline.c  takes items in from the input while there is room;
+ *   control.c   adds the values of `broker.run` as items too, and serves `tap` and `pause`;
+ *   steps.c     moves each through the stages, with requests to the core whose id is its number;
+ *   calls.c     builds those requests, and results.c puts their results into the message;
  *   deliver.c   passes the oldest to the outputs, or to `errors`, and only then frees its slot;
  *   drain.c     decides when a broker that stops has taken and passed on all that it can.
- * Replies may come in any order, but each step, and then the outputs, take items by number. */
+ * Replies may come in any order, but each stage, and then the outputs, take items by number.
+ *
+ * Stage 2n + 1 is the step with index n. The even stage before each step, and the one before the
+ * outputs, decompresses an `x` that needs it. Most items pass those at once. */
 #ifndef MC_BROKER_PIPELINE_INTERNAL_H
 #define MC_BROKER_PIPELINE_INTERNAL_H
 
+#include "broker/core/clients/deferred_reply.h"
 #include "broker/pipeline/pipeline.h"
 
-enum { MC_PIPELINE_RING = 1024 };
+enum {
+    MC_PIPELINE_MOST_MESSAGES = 1024, /* from the input */
+    MC_PIPELINE_MOST_RUNS = 4096,
+    MC_PIPELINE_RING = MC_PIPELINE_MOST_MESSAGES + MC_PIPELINE_MOST_RUNS
+};
 
 /* One message inside the pipeline. It lives in its own arena. */
 typedef struct {
+    mc_pipeline *pipeline;
+    int64_t number;
     mc_arena *arena, *result; /* the second holds message.x once a step has replaced it */
     mc_stream_message message;
     mc_error *failure;          /* once set, it skips the remaining steps and goes to `errors` */
     const char *failure_detail; /* from a worker, or NULL */
-    uint32_t step;              /* the one that it is in, or waits for */
+    bool is_filtered;           /* a step has ended it */
+    uint32_t stage;             /* the one that it is in, or waits for */
     bool running;               /* the core has its request, and will reply once */
     int64_t started_ms;
-    size_t bytes, result_bytes;
+    size_t bytes, result_bytes; /* as it came in; and of its results, or reserved for one */
+    size_t x_bytes, meta_bytes; /* what the results have left in `x`, and have added to `meta` */
 
-    mc_msg *written; /* a message for each output, once they have been written */
-    size_t next_output;
+    bool is_run;              /* it goes back to a client, not to the outputs */
+    mc_deferred_reply *reply; /* until that client has been answered */
+
+    mc_msg *written;  /* a message for each output, once they have been written */
+    uint32_t outputs; /* a bit for each that is yet to take it */
     bool dropped;
 } mc_pipeline_item;
 
 typedef struct {
-    int64_t cursor;      /* the first message that has not been through, or into, this step */
+    int64_t cursor;      /* the first message that has not been through, or into, this stage */
     int32_t running;     /* requests that have no reply yet */
     int32_t window;      /* the most that may be running */
     size_t result_bytes; /* of its last result, which the next is expected to match */
     mc_step_link link;
-} mc_step_progress;
+} mc_stage_progress;
 
 /* A failed message, written for the `errors` socket, that waits for its consumer. */
 typedef struct mc_dead_letter {
@@ -65,15 +82,18 @@ struct mc_pipeline {
     mc_dead_letter *dead_letters;
     size_t dead_letter_bytes;
 
-    mc_step_progress *progress; /* for each step */
-    mc_pipeline_item *ring[MC_PIPELINE_RING];
-    int64_t first, next; /* the oldest item, and the count of all that came in */
-    size_t bytes;        /* of the items and their results */
-    bool blocked;        /* by something that no poll will announce */
+    mc_stage_progress *progress; /* for each stage */
+    int64_t first, next;         /* the oldest item, and the count of all that came in */
+    size_t bytes;                /* of the items and their results */
+    int32_t runs;                /* how many of the items are runs, */
+    size_t run_bytes;            /* and their bytes as they came in */
+    bool blocked;                /* by something that no poll will announce */
+    struct mc_tap *taps;
 
-    int64_t out, failed, dropped; /* how the items before `first` ended */
+    int64_t out, failed, dropped, filtered; /* how the items before `first` ended */
     int64_t log_at_ms;
     mc_error stopped; /* MC_OK, or the restart of a worker that has closed its input */
+    bool is_paused;
 
     mc_pipeline_state state;
     int64_t drain_ms;    /* when the drain began, or its input was last excused for not ending */
@@ -81,6 +101,8 @@ struct mc_pipeline {
     int64_t first_at_drain, received_at_drain;
     int64_t queued_until_bytes; /* the input's count of bytes, where a producer's queue would end */
     bool waits_for_consumer;
+
+    mc_pipeline_item *ring[MC_PIPELINE_RING];
 };
 
 static inline mc_pipeline_item **mc_pipeline_slot(mc_pipeline *pipeline, int64_t number) {
@@ -88,22 +110,56 @@ static inline mc_pipeline_item **mc_pipeline_slot(mc_pipeline *pipeline, int64_t
     return &pipeline->ring[number % MC_PIPELINE_RING];
 }
 
-/* No message is lost uncounted: in = out + errors + dropped + pending. */
+/* No message is lost uncounted: in = out + errors + dropped + filtered + pending. */
 static inline void mc_pipeline_assert_balance(const mc_pipeline *pipeline) {
     int64_t pending = pipeline->next - pipeline->first;
-    assert(pending >= 0 && pending <= MC_PIPELINE_RING);
-    assert(pipeline->next == pipeline->out + pipeline->failed + pipeline->dropped + pending);
-    assert((pending == 0) == (pipeline->bytes == 0));
+    assert(pipeline->runs >= 0 && pipeline->runs <= pending && pending <= MC_PIPELINE_RING);
+    assert(pipeline->first ==
+           pipeline->out + pipeline->failed + pipeline->dropped + pipeline->filtered);
+    assert((pending == 0) == (pipeline->bytes == 0) && pipeline->run_bytes <= pipeline->bytes);
 }
 
-/* pipeline.c */
-bool mc_pipeline_has_room(const mc_pipeline *pipeline);
+static inline uint32_t mc_pipeline_stage_count(const mc_pipeline *pipeline) {
+    return 2 * pipeline->config->steps.size + 1;
+}
+
+static inline bool mc_stage_is_step(uint32_t stage) {
+    return stage % 2 == 1;
+}
+
+/* Whether no stage is left for it. */
+static inline bool mc_pipeline_item_is_through(const mc_pipeline_item *item) {
+    return item->failure || item->is_filtered ||
+           item->stage == mc_pipeline_stage_count(item->pipeline);
+}
+
+/* pipeline.c. An item is filled in between the first two, or dropped by destroying its arena. */
+mc_pipeline_item *mc_pipeline_item_new(mc_pipeline *pipeline);
+void mc_pipeline_item_add(mc_pipeline_item *item, size_t data_bytes);
 void mc_pipeline_item_fail(mc_pipeline_item *item, const mc_error *why);
 void mc_pipeline_remove_first(mc_pipeline *pipeline);
+bool mc_pipeline_has_room(const mc_pipeline *pipeline);
 void mc_pipeline_close_input(mc_pipeline *pipeline);
+
+/* control.c */
+extern const mc_pipeline_handlers mc_pipeline_control;
+void mc_pipeline_answer_if_through(mc_pipeline_item *item);
+bool mc_pipeline_is_tapped(const mc_pipeline *pipeline, uint32_t steps_done);
+void mc_pipeline_answer_taps(mc_pipeline_item *item, uint32_t steps_done);
+void mc_pipeline_dismiss_clients(mc_pipeline *pipeline);
 
 /* steps.c */
 void mc_pipeline_submit(mc_pipeline *pipeline);
+
+/* calls.c: the request for the item's stage, without an id; the bytes of its `x` once that is
+ * decompressed; and the place of a failed request, put before the error's text. */
+mc_value mc_pipeline_request(const mc_pipeline_item *item, mc_arena *arena);
+size_t mc_pipeline_decompressed_bytes(const mc_pipeline_item *item);
+void mc_pipeline_locate_error(const mc_pipeline_item *item, mc_error *err);
+
+/* results.c. It takes `arena`, which holds the result, if the message needs that. */
+mc_status mc_pipeline_take_result(mc_pipeline_item *item, mc_value result, mc_arena **arena,
+                                  mc_error *err);
 
 /* deliver.c */
 void mc_pipeline_deliver(mc_pipeline *pipeline);
@@ -111,5 +167,8 @@ void mc_pipeline_clear_dead_letters(mc_pipeline *pipeline);
 
 /* drain.c */
 void mc_pipeline_advance_drain(mc_pipeline *pipeline);
+
+/* status.c */
+const char *mc_pipeline_state_name(const mc_pipeline *pipeline);
 
 #endif

@@ -82,8 +82,9 @@ static mc_status print_mesh(mc_arena *arena, mc_pair mesh, mc_error *err) {
 }
 
 static void print_pipelines(mc_arena *arena, mc_value pipelines) {
-    static const char *const keys[] = {"state",   "in",     "out",   "errors", "dropped",
-                                       "pending", "missed", "bytes", "from",   "cause"};
+    static const char *const keys[] = {"state",   "in",       "out",     "errors",
+                                       "dropped", "filtered", "pending", "missed",
+                                       "bytes",   "from",     "cause"};
     if (pipelines.kind != MC_MAP || pipelines.size == 0)
         return;
     mc_table table = {.arena = arena, .rows = pipelines.size};

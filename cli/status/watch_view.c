@@ -276,7 +276,7 @@ static mc_value earlier_item(const canvas *pen, const char *key, uint32_t index)
 }
 
 static void put_pipelines(canvas *pen) {
-    static const char *const keys[] = {"pending", "errors", "dropped"};
+    static const char *const keys[] = {"pending", "errors", "dropped", "filtered"};
     mc_value all = mc_map_get(pen->view->status, "pipelines");
     for (uint32_t i = 0; all.kind == MC_MAP && i < all.size; i++, end_line(pen)) {
         mc_value now = all.pairs[i].value, before = earlier_item(pen, "pipelines", i);

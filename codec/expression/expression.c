@@ -62,19 +62,20 @@ const mc_term_traits mc_terms[MC_TERM_KINDS] = {
     [MC_TERM_ALL] = {"all", MC_FORM_REDUCTION, 1},
 };
 
-/* Only a comment may hold more than ASCII, and it ends its line, so columns are bytes. */
+/* A column counts characters, so not the bytes that continue one in UTF-8. */
 mc_status mc_expression_locate(const char *text, int32_t at, mc_error *err) {
-    int32_t line = 1, line_start = 0;
+    int32_t line = 1, column = 1;
     for (int32_t i = 0; i < at; i++) {
+        column += (text[i] & 0xc0) != 0x80;
         if (text[i] == '\n') {
             line++;
-            line_start = i + 1;
+            column = 1;
         }
     }
     const char *newline = strchr(text, '\n');
     if (line > 1 || (newline && newline[1]))
-        mc_error_prefix(err, "line %d, column %d", line, at - line_start + 1);
+        mc_error_prefix(err, "line %d, column %d", line, column);
     else
-        mc_error_prefix(err, "column %d", at + 1);
+        mc_error_prefix(err, "column %d", column);
     return err->code;
 }

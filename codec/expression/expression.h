@@ -13,7 +13,7 @@ enum { MC_EXPRESSION_BYTES = 4096, MC_EXPRESSION_TERMS = 256, MC_EXPRESSION_DEPT
 
 /* clang-format off */
 typedef enum {
-    MC_TERM_NUMBER, MC_TERM_IMAGINARY, MC_TERM_NAME, MC_TERM_META,
+    MC_TERM_NUMBER, MC_TERM_IMAGINARY, MC_TERM_TEXT, MC_TERM_NAME, MC_TERM_META,
 
     MC_TERM_ADD, MC_TERM_SUBTRACT, MC_TERM_MULTIPLY, MC_TERM_DIVIDE, MC_TERM_FLOOR_DIVIDE,
     MC_TERM_REMAINDER, MC_TERM_POWER, MC_TERM_NEGATIVE,
@@ -48,7 +48,7 @@ typedef struct {
     mc_term_kind kind;
     int32_t at;      /* where it is first written, in bytes from the start */
     int32_t args[3]; /* earlier terms */
-    /* A number, which is a boolean or is not negative; or a name, without any "meta.". */
+    /* A number, which is a boolean or is not negative; text; or a name, without any "meta.". */
     mc_value value;
     mc_dtype dtype; /* of a conversion */
 
@@ -67,6 +67,10 @@ typedef struct {
 
 /* `out` and a copy of the text lie in the arena. A fault is MC_BAD_ARGUMENT, with its column. */
 mc_status mc_expression_parse(mc_arena *arena, const char *text, mc_expression *out, mc_error *err);
+
+/* The same for a condition, in which text may stand between quotes. */
+mc_status mc_expression_parse_with_text(mc_arena *arena, const char *text, mc_expression *out,
+                                        mc_error *err);
 
 /* Puts the place of byte `at` before the error's text, as in "column 7: ". Returns its code. */
 mc_status mc_expression_locate(const char *text, int32_t at, mc_error *err);

@@ -274,11 +274,19 @@ static mc_status read_literal(parser *in, mc_term_kind kind, mc_value value, int
     return advance(in);
 }
 
+static mc_status read_text(parser *in, int32_t *out) {
+    const char *text =
+        mc_arena_text(in->arena, in->text + in->token.at + 1, (size_t)in->token.size - 2);
+    return text ? read_literal(in, MC_TERM_TEXT, mc_str(text), out) : mc_fail_memory(in->err);
+}
+
 static mc_status read_operand(parser *in, level loosest, int32_t *out) {
     if (in->token.kind == MC_TOKEN_NUMBER)
         return read_literal(in, MC_TERM_NUMBER, in->token.number, out);
     if (in->token.kind == MC_TOKEN_IMAGINARY)
         return read_literal(in, MC_TERM_IMAGINARY, in->token.number, out);
+    if (in->token.kind == MC_TOKEN_TEXT)
+        return read_text(in, out);
     if (is_at(in, "True") || is_at(in, "False"))
         return read_literal(in, MC_TERM_NUMBER, mc_bool(is_at(in, "True")), out);
     if (is_at(in, "not") && loosest <= NOT)
@@ -374,13 +382,13 @@ static mc_status read_statements(parser *in, int32_t *out) {
     return MC_OK;
 }
 
-mc_status mc_expression_parse(mc_arena *arena, const char *text, mc_expression *out,
-                              mc_error *err) {
+static mc_status parse(mc_arena *arena, const char *text, bool takes_text, mc_expression *out,
+                       mc_error *err) {
     size_t size = strlen(text);
     if (size > MC_EXPRESSION_BYTES)
         return mc_fail(err, MC_BAD_ARGUMENT, "an expression has at most %d bytes, not %zu",
                        MC_EXPRESSION_BYTES, size);
-    parser in = {.arena = arena, .text = text, .err = err};
+    parser in = {.arena = arena, .text = text, .err = err, .token.takes_text = takes_text};
     MC_TRY(read_statements(&in, &out->result));
     mc_term *terms = mc_arena_alloc(arena, (size_t)in.count, sizeof *terms);
     out->text = mc_arena_text(arena, text, size);
@@ -389,4 +397,14 @@ mc_status mc_expression_parse(mc_arena *arena, const char *text, mc_expression *
     out->terms = memcpy(terms, in.terms, (size_t)in.count * sizeof *terms);
     out->count = in.count;
     return MC_OK;
+}
+
+mc_status mc_expression_parse(mc_arena *arena, const char *text, mc_expression *out,
+                              mc_error *err) {
+    return parse(arena, text, false, out, err);
+}
+
+mc_status mc_expression_parse_with_text(mc_arena *arena, const char *text, mc_expression *out,
+                                        mc_error *err) {
+    return parse(arena, text, true, out, err);
 }

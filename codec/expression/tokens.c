@@ -99,6 +99,17 @@ static mc_status read_symbol(const char *start, mc_token *token, mc_error *err) 
     return MC_OK;
 }
 
+static mc_status read_text(const char *start, mc_token *token, mc_error *err) {
+    const char *end = start + 1 + strcspn(start + 1, *start == '"' ? "\"\\\n" : "'\\\n");
+    if (*end == '\\')
+        return mc_fail(err, MC_BAD_ARGUMENT, "text takes no backslash; use the other quotes");
+    if (*end != *start)
+        return mc_fail(err, MC_BAD_ARGUMENT, "this text has no closing quote");
+    token->kind = MC_TOKEN_TEXT;
+    token->size = (int32_t)(end + 1 - start);
+    return MC_OK;
+}
+
 static const char *skip_blanks(const char *at, bool in_brackets) {
     for (;;) {
         at += strspn(at, in_brackets ? " \t\r\n" : " \t\r");
@@ -110,7 +121,9 @@ static const char *skip_blanks(const char *at, bool in_brackets) {
 
 mc_status mc_token_next(const char *text, mc_token *token, mc_error *err) {
     const char *start = skip_blanks(text + token->at + token->size, token->brackets > 0);
-    *token = (mc_token){.at = (int32_t)(start - text), .brackets = token->brackets};
+    *token = (mc_token){.at = (int32_t)(start - text),
+                        .brackets = token->brackets,
+                        .takes_text = token->takes_text};
     if (*start == ';' || *start == '\n') {
         token->kind = MC_TOKEN_SEPARATOR;
         token->size = 1;
@@ -119,6 +132,8 @@ mc_status mc_token_next(const char *text, mc_token *token, mc_error *err) {
         token->size = word_size(start);
     } else if (is_digit(*start) || (*start == '.' && is_digit(start[1]))) {
         return read_number(start, token, err);
+    } else if (token->takes_text && (*start == '"' || *start == '\'')) {
+        return read_text(start, token, err);
     } else if (*start) {
         return read_symbol(start, token, err);
     }

@@ -9,6 +9,7 @@ typedef enum {
     MC_TOKEN_SEPARATOR, /* `;`, or a newline outside brackets */
     MC_TOKEN_NUMBER,
     MC_TOKEN_IMAGINARY,
+    MC_TOKEN_TEXT, /* with its quotes */
     MC_TOKEN_WORD, /* a name, which may have dots inside, or a keyword */
     MC_TOKEN_SYMBOL
 } mc_token_kind;
@@ -17,6 +18,7 @@ typedef struct {
     mc_token_kind kind;
     int32_t at, size; /* in bytes */
     int32_t brackets; /* open after it */
+    bool takes_text;  /* set it in the zeroed token */
     mc_value number;
 } mc_token;
 

@@ -37,7 +37,8 @@ class Streams(Broker):
 
     def status(self):
         status = self.control.call("broker.status")["pipelines"]["p"]
-        assert status["in"] == sum(status[key] for key in ("out", "errors", "dropped", "pending"))
+        fates = ("out", "errors", "dropped", "filtered", "pending")
+        assert status["in"] == sum(status[key] for key in fates)
         return status
 
     def wait_for(self, **counts):

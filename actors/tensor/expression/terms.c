@@ -261,6 +261,7 @@ static mc_node *evaluate(mc_graph *graph, mc_value operand, mc_node *a, mc_node 
     const mc_term *term = graph->term;
     /* clang-format off */
     switch (term->kind) {
+    case MC_TERM_TEXT:          /* only in conditions */
     case MC_TERM_NUMBER:        return read_value(graph, term->value);
     case MC_TERM_IMAGINARY:     return mc_graph_plain(graph, mc_number_complex(0, term->value.real));
     case MC_TERM_NAME:

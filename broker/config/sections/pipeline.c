@@ -58,8 +58,21 @@ static mc_status check_workers(mc_loader *in, const mc_request_keys *request,
     return check_split(in, request, &slice);
 }
 
-/* A step is a request, so these rows only admit and describe the keys: mc_request_keys_parse reads
- * them. */
+static mc_status read_filter(mc_loader *in, const mc_yaml *node, void *section) {
+    mc_step_rule *rule = section;
+    return mc_config_condition(in, node, &rule->filter);
+}
+
+static mc_status check_into(mc_loader *in, const mc_yaml *node, void *section) {
+    const mc_step_rule *rule = section;
+    (void)node;
+    if (rule->unpack)
+        return mc_config_fault(in, "a step takes into or unpack, not both");
+    return *rule->into ? MC_OK : mc_config_fault(in, "into needs a name");
+}
+
+/* A step is a request, and the rows without a field or a reader only admit and describe its keys:
+ * mc_request_keys_parse reads them. The others fill an mc_step_rule. */
 const mc_config_key mc_pipeline_step_keys[] = {
     {.name = "actor",
      .takes = "text",
@@ -67,7 +80,7 @@ const mc_config_key mc_pipeline_step_keys[] = {
      .help = "the actor that has the op"},
     {.name = "op",
      .takes = "text",
-     .required = true,
+     .default_note = "required, unless it has `filter`",
      .help = "the [op](ops.md) to call, or `ACTOR.OP` if `actor` is left out"},
     {.name = "args", .takes = "a map", .help = "its arguments other than `x`"},
     {.name = "mesh",
@@ -97,6 +110,24 @@ const mc_config_key mc_pipeline_step_keys[] = {
      .takes = "-100 to 100",
      .default_note = "0",
      .help = "its requests [pass](scheduling.md#order) those of lower priority"},
+    {.name = "into",
+     MC_TEXT_FIELD(mc_step_rule, into),
+     .read = check_into,
+     .after = "unpack",
+     .help =
+         "the result goes into `meta` under this name, a 0-d tensor as a number, and `x` stays"},
+    {.name = "unpack",
+     MC_BOOL_FIELD(mc_step_rule, unpack),
+     .default_text = "false",
+     .help = "the result is a map `{x, meta}`, whose `meta` is merged into the message's"},
+    {.name = "drop_nil",
+     MC_BOOL_FIELD(mc_step_rule, drop_nil),
+     .default_text = "false",
+     .help = "a nil result ends the message, which counts as `filtered`"},
+    {.name = "filter",
+     .read = read_filter,
+     .takes = "a [condition](pipelines.md#conditions)",
+     .help = "as a step's only key: ends the messages for which it is false"},
     {0}};
 
 /* The step as a client would send it. */
@@ -109,18 +140,17 @@ static mc_status spell_request(mc_loader *in, const mc_yaml *node, mc_value *out
             MC_TRY(mc_config_int(in, item, item->key, 1, INT64_MAX, &ms));
             value = mc_int(ms);
         }
-        if (!mc_config_key_named(mc_step_keys, item->key))
+        const mc_config_key *key = mc_config_key_named(mc_pipeline_step_keys, item->key);
+        if (!key->type && !key->read && !mc_config_key_named(mc_step_keys, item->key))
             *out = mc_map_with(in->arena, *out, item->key, value);
     }
     return mc_arena_check(in->arena, in->err);
 }
 
-static mc_status read_step(mc_loader *in, const mc_yaml *node, mc_value *out) {
+static mc_status read_request(mc_loader *in, const mc_yaml *node, mc_value *out) {
     bool chosen = false;
-    const mc_config_key *keys = mc_pipeline_step_keys;
     const mc_mesh_config *mesh;
     mc_request_keys request = {.select = ""};
-    MC_TRY(mc_config_refuse_unknown(in, node, "a step", &keys, 1));
     mc_value map;
     MC_TRY(spell_request(in, node, &map));
     in->line = node->line;
@@ -143,14 +173,57 @@ static mc_status read_step(mc_loader *in, const mc_yaml *node, mc_value *out) {
     return in->checks.step(in->checks.context, step, place, mesh, in->config, in->err);
 }
 
+/* Whether the value holds {input: x}. */
+static bool refers_to_x(mc_value value) {
+    bool found = value.size == 1 && mc_value_is(mc_map_get(value, "input"), "x");
+    for (uint32_t i = 0; value.kind == MC_LIST && i < value.size; i++)
+        found |= refers_to_x(value.items[i]);
+    for (uint32_t i = 0; value.kind == MC_MAP && i < value.size; i++)
+        found |= refers_to_x(value.pairs[i].value);
+    return found;
+}
+
+/* The steps that would do the request's work in a run whose `x` is not an input but an earlier
+ * step's result. Only the tensor actor's ops surely take that, and there `out` would not last. */
+static mc_status find_steps_as_run(mc_loader *in, mc_value request, mc_value *out) {
+    mc_value actor = mc_map_get(request, "actor"), op = mc_map_get(request, "op");
+    mc_value args = mc_map_get(request, "args"), program = mc_map_get(args, "program");
+    mc_value call = MC_MAP_OF(mc_entry("op", op), mc_entry("args", args)), steps = mc_nil();
+    bool is_run = mc_step_is_run(actor.bytes, op.bytes);
+    if (mc_value_is(actor, MC_STEP_DEFAULT_ACTOR) && !mc_map_get(args, "out").kind)
+        steps = mc_list_over(&call, 1);
+    else if (is_run && program.kind != MC_STR)
+        steps = mc_map_get(args, "steps");
+    else if (is_run && !mc_map_get(in->config->batches, program.bytes).kind)
+        steps = mc_map_get(in->config->programs, program.bytes);
+    if (steps.kind != MC_LIST || refers_to_x(steps) || mc_map_get(request, "split").size)
+        return MC_OK;
+    *out = mc_value_copy(in->arena, steps);
+    return mc_arena_check(in->arena, in->err);
+}
+
+static mc_status read_step(mc_loader *in, const mc_yaml *node, mc_value *out, mc_step_rule *rule) {
+    MC_TRY(mc_config_read_section(in, node, "a step", mc_pipeline_step_keys, rule));
+    *out = node->value;
+    in->line = node->line;
+    if (rule->filter && node->value.size > 1)
+        return mc_config_fault(in, "filter is a step of its own, and takes no other key");
+    if (rule->filter)
+        return MC_OK;
+    MC_TRY(read_request(in, node, out));
+    return find_steps_as_run(in, *out, &rule->as_run);
+}
+
 static mc_status read_steps(mc_loader *in, const mc_yaml *node, void *section) {
     mc_pipeline_config *pipeline = section;
     if (node && (mc_config_at(in, node).kind != MC_LIST || node->value.size > MOST_STEPS))
         return mc_config_fault(in, "steps must be a list of at most %d requests", MOST_STEPS);
     pipeline->steps = mc_list(in->arena, node ? node->value.size : 0);
+    pipeline->step_rules = mc_arena_alloc(in->arena, pipeline->steps.room, sizeof(mc_step_rule));
+    MC_TRY(mc_arena_check(in->arena, in->err));
     for (const mc_yaml *item = node ? node->first : NULL; item; item = item->next) {
         mc_value step;
-        MC_TRY(read_step(in, item, &step));
+        MC_TRY(read_step(in, item, &step, &pipeline->step_rules[pipeline->steps.size]));
         mc_list_add(&pipeline->steps, step);
     }
     return mc_arena_check(in->arena, in->err);
@@ -165,10 +238,14 @@ static mc_status read_from(mc_loader *in, const mc_yaml *node, void *section) {
 }
 
 /* The common case, caught early. Any other result with scales is refused when it comes. */
-static bool ends_in_float8(const mc_loader *in, mc_value steps) {
-    if (steps.size == 0 || !in->checks.gives_float8)
+static bool ends_in_float8(const mc_loader *in, const mc_pipeline_config *pipeline) {
+    uint32_t count = pipeline->steps.size;
+    while (count &&
+           (pipeline->step_rules[count - 1].filter || pipeline->step_rules[count - 1].into))
+        count--;
+    if (count == 0 || !in->checks.gives_float8)
         return false;
-    mc_value last = steps.items[steps.size - 1];
+    mc_value last = pipeline->steps.items[count - 1];
     return in->checks.gives_float8(mc_map_get(last, "actor").bytes, mc_map_get(last, "op").bytes);
 }
 
@@ -184,8 +261,7 @@ static mc_status read_to(mc_loader *in, const mc_yaml *node, void *section) {
     const mc_yaml *item = is_list ? node->first : node;
     for (size_t i = 0; i < pipeline->to_count; i++, item = item->next) {
         MC_TRY(mc_config_output(in, item, false, &pipeline->to[i]));
-        if (!pipeline->to[i].socket.format->carries_any_value &&
-            ends_in_float8(in, pipeline->steps))
+        if (!pipeline->to[i].socket.format->carries_any_value && ends_in_float8(in, pipeline))
             return mc_config_fault(in, "the last step gives a float8 tensor with scales, which "
                                        "only format meshcast can carry");
     }
@@ -197,7 +273,10 @@ static mc_status read_errors(mc_loader *in, const mc_yaml *node, void *section) 
     pipeline->errors = mc_arena_alloc(in->arena, 1, sizeof *pipeline->errors);
     if (!pipeline->errors)
         return mc_fail_memory(in->err);
-    return mc_config_output(in, node, true, pipeline->errors);
+    MC_TRY(mc_config_output(in, node, true, pipeline->errors));
+    if (pipeline->errors->when)
+        return mc_config_fault(in, "errors takes every failed message, and has no when");
+    return MC_OK;
 }
 
 /* ---- Pipelines ---- */
@@ -216,9 +295,9 @@ static const char *const on_restart_names[] = {
 const mc_config_key mc_pipeline_keys[] = {
     {.name = "from",
      .read = read_from,
-     .required = true,
      .takes = "a [socket](#a-pipelines-socket)",
-     .help = "the [input](#an-input)"},
+     .help = "the [input](#an-input). Without it the pipeline has only `steps`, for "
+             "[`broker.run`](pipelines.md#running-one-value)"},
     {.name = "steps",
      .read = read_steps,
      .if_absent = read_steps,
@@ -253,8 +332,11 @@ static mc_status read_pipeline(mc_loader *in, const mc_yaml *node, mc_pipeline_c
     MC_TRY(mc_config_check_name(in, node, "pipeline"));
     MC_TRY(mc_config_refuse_unknown(in, node, "a pipeline", &keys, 1));
     bool has_work = mc_config_find(node, "steps") || mc_config_find(node, "to");
-    if (!mc_config_find(node, "from") || !has_work)
-        return mc_config_fault(in, "pipeline '%s' needs from, and steps or to", node->key);
+    bool has_outputs = mc_config_find(node, "to") || mc_config_find(node, "errors");
+    if (!has_work || (has_outputs && !mc_config_find(node, "from")))
+        return mc_config_fault(
+            in, "pipeline '%s' needs from, and steps or to; or only steps, for broker.run",
+            node->key);
     pipeline->root = in->config;
     pipeline->source = node;
     pipeline->name = node->key;

@@ -295,7 +295,16 @@ static mc_status read_max_hz(mc_loader *in, const mc_yaml *node, void *section) 
     return mc_config_fault(in, "max_hz must be from 0.001 to 1000");
 }
 
+static mc_status read_when(mc_loader *in, const mc_yaml *node, void *section) {
+    mc_output_config *output = section;
+    return mc_config_condition(in, node, &output->when);
+}
+
 const mc_config_key mc_output_keys[] = {
+    {.name = "when",
+     .read = read_when,
+     .takes = "a [condition](pipelines.md#conditions)",
+     .help = "it takes only the messages whose `meta` makes this true. Not for `errors`"},
     {.name = "topic",
      MC_TEXT_FIELD(mc_output_config, topic),
      .after = "when_full",

@@ -14,25 +14,6 @@ bool mc_clients_init(mc_clients *clients) {
     return clients->unread != NULL;
 }
 
-mc_step_source *mc_core_add_pipeline(mc_core *core, struct mc_pipeline *pipeline) {
-    (void)core;
-    mc_client_entry *client = malloc(sizeof *client);
-    if (client)
-        *client = (mc_client_entry){.kind = MC_CLIENT_PIPELINE, .pipeline = pipeline};
-    return client;
-}
-
-void mc_core_remove_pipeline(mc_core *core, mc_step_source **source) {
-    mc_client_entry *client = *source;
-    if (!client)
-        return;
-    while (client->requests)
-        mc_request_stop(core, client->requests, MC_CANCELLED, "its pipeline has ended");
-    mc_actions_drop_replies(&core->actions, client->pipeline);
-    free(client);
-    *source = NULL;
-}
-
 static void forget(mc_clients *clients, mc_client_entry *client) {
     assert(!client->requests && client->pending_bytes == 0 && !client->deferred_replies);
     HASH_DEL(clients->by_address, client); // NOLINT(clang-analyzer-unix.Malloc): misreads uthash

@@ -30,6 +30,7 @@ typedef struct mc_client_entry {
 
 typedef struct {
     mc_client_entry *by_address;
+    struct mc_pipeline_client *pipelines; /* pipeline_client.c */
     size_t sweep_at_count;
     int64_t refused_for_room;
     mc_meter *unread;                   /* by all of them */

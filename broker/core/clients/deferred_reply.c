@@ -1,7 +1,15 @@
 #include "broker/core/clients/deferred_reply.h"
 
 #include "broker/core/clients/reply.h"
+#include "broker/core/requests/room.h"
 #include "broker/core/state.h"
+
+static void insert_by_deadline(mc_clients *clients, mc_deferred_reply *reply) {
+    mc_deferred_reply *before = clients->deferred ? clients->deferred->prev : NULL;
+    while (before && before->deadline_ms > reply->deadline_ms)
+        before = before == clients->deferred ? NULL : before->prev;
+    DL_APPEND_ELEM(clients->deferred, before, reply);
+}
 
 mc_deferred_reply *mc_deferred_reply_new(mc_core *core, const mc_requester *requester,
                                          const char *awaited) {
@@ -16,8 +24,15 @@ mc_deferred_reply *mc_deferred_reply_new(mc_core *core, const mc_requester *requ
     if (__builtin_add_overflow(core->now_ms, requester->keys.timeout_ms, &reply->deadline_ms))
         reply->deadline_ms = MC_NEVER;
     requester->client->deferred_replies++;
-    DL_APPEND(core->clients.deferred, reply);
+    requester->client->pending_bytes += requester->bytes;
+    insert_by_deadline(&core->clients, reply);
     return reply;
+}
+
+void mc_deferred_reply_on_abandon(mc_deferred_reply *reply, mc_abandon_function *abandon,
+                                  void *context) {
+    reply->abandon = abandon;
+    reply->context = context;
 }
 
 /* From here on its client may be forgotten. */
@@ -25,6 +40,7 @@ static void mark_answered(mc_core *core, mc_deferred_reply *reply) {
     assert(!reply->is_answered && reply->requester.client->deferred_replies > 0);
     reply->is_answered = true;
     reply->requester.client->deferred_replies--;
+    reply->requester.client->pending_bytes -= reply->requester.bytes;
     reply->requester.client = NULL;
     DL_DELETE(core->clients.deferred, reply);
 }
@@ -45,36 +61,69 @@ void mc_deferred_reply_succeed(mc_core *core, mc_deferred_reply **reply, mc_valu
     mc_deferred_reply_destroy(core, reply);
 }
 
-static void answer_with_error(mc_core *core, mc_deferred_reply *reply, const mc_error *why) {
+void mc_deferred_reply_fail_with_detail(mc_core *core, mc_deferred_reply **reply,
+                                        const mc_error *why, const char *detail) {
+    if (*reply && !(*reply)->is_answered)
+        mc_reply_failure_with_detail(core, &(*reply)->requester, why, detail);
+    mc_deferred_reply_destroy(core, reply);
+}
+
+void mc_deferred_reply_fail(mc_core *core, mc_deferred_reply **reply, const mc_error *why) {
+    mc_deferred_reply_fail_with_detail(core, reply, why, NULL);
+}
+
+mc_status mc_deferred_reply_succeed_if_room(mc_core *core, mc_deferred_reply **reply,
+                                            mc_value result, mc_error *err) {
+    assert(!(*reply)->is_answered);
+    mc_status status = mc_room_check_answer(core, &(*reply)->requester, result, err);
+    if (status)
+        mc_deferred_reply_fail(core, reply, err);
+    else
+        mc_deferred_reply_succeed(core, reply, result);
+    return status;
+}
+
+/* It leaves the list, and no other does. */
+static void abandon(mc_core *core, mc_deferred_reply *reply, const mc_error *why) {
+    if (reply->abandon) {
+        reply->abandon(reply->context, why);
+        return;
+    }
     mc_reply_failure(core, &reply->requester, why);
     mark_answered(core, reply);
 }
 
-void mc_deferred_reply_fail(mc_core *core, mc_deferred_reply **reply, const mc_error *why) {
-    if (*reply && !(*reply)->is_answered)
-        answer_with_error(core, *reply, why);
-    mc_deferred_reply_destroy(core, reply);
+int64_t mc_deferred_replies_tick(mc_core *core) {
+    for (mc_deferred_reply *reply; (reply = core->clients.deferred);) {
+        if (reply->deadline_ms > core->now_ms)
+            return reply->deadline_ms;
+        mc_error why;
+        mc_error_set(&why, MC_TIMEOUT, "%s has not ended within %lld ms%s", reply->awaited,
+                     (long long)reply->requester.keys.timeout_ms,
+                     reply->abandon ? "" : ", and goes on");
+        abandon(core, reply, &why);
+    }
+    return MC_NEVER;
 }
 
-int64_t mc_deferred_replies_tick(mc_core *core) {
-    int64_t next_ms = MC_NEVER;
-    for (mc_deferred_reply *reply = core->clients.deferred, *next; reply; reply = next) {
+int64_t mc_deferred_replies_cancel_own(mc_core *core, const mc_client_entry *client,
+                                       const mc_value *id) {
+    int32_t before = client->deferred_replies;
+    mc_error why;
+    mc_error_set(&why, MC_CANCELLED, "cancelled by the client");
+    for (mc_deferred_reply *reply = core->clients.deferred, *next;
+         reply && client->deferred_replies; reply = next) {
         next = reply->next;
-        if (reply->deadline_ms > core->now_ms) {
-            next_ms = mc_sooner(next_ms, reply->deadline_ms);
-            continue;
-        }
-        mc_error why;
-        mc_error_set(&why, MC_TIMEOUT, "%s has not ended within %lld ms, and goes on",
-                     reply->awaited, (long long)reply->requester.keys.timeout_ms);
-        answer_with_error(core, reply, &why);
+        if (reply->requester.client == client &&
+            (!id || mc_value_equal(*id, reply->requester.keys.id)))
+            abandon(core, reply, &why);
     }
-    return next_ms;
+    return before - client->deferred_replies;
 }
 
 void mc_deferred_replies_cancel(mc_core *core, const char *message) {
     mc_error why;
     mc_error_set(&why, MC_CANCELLED, "%s", message);
     while (core->clients.deferred)
-        answer_with_error(core, core->clients.deferred, &why);
+        abandon(core, core->clients.deferred, &why);
 }

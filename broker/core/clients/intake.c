@@ -81,10 +81,12 @@ static mc_status serve(mc_core *core, mc_requester *requester, const mc_bytes *b
 /* Looking at the counters must not move them. */
 static void serve_and_count(mc_core *core, mc_requester *requester, const mc_bytes *body,
                             uint32_t count, mc_client_standing standing) {
+    int64_t succeeded = core->counters.succeeded;
     mc_error err;
     if (serve(core, requester, body, count, standing, &err))
         mc_reply_refusal(core, requester, &err);
-    else if (is_metrics_server(requester->client) && mc_is_broker_actor(requester->keys.actor)) {
+    else if (is_metrics_server(requester->client) && mc_is_broker_actor(requester->keys.actor) &&
+             core->counters.succeeded > succeeded) {
         core->counters.requests--;
         core->counters.succeeded--;
     }

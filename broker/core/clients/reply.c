@@ -53,11 +53,12 @@ static mc_value fault_value(mc_pair pairs[3], mc_fault fault) {
 }
 
 /* Needs no arena, so it can also say that memory ran out. */
-static void send_error(mc_core *core, const mc_requester *requester, const mc_error *why) {
+static void send_error(mc_core *core, const mc_requester *requester, const mc_error *why,
+                       const char *detail) {
     mc_pair error[3];
     mc_error err;
     mc_value reply = start_reply(MC_LOCAL_MAP(3), requester, false);
-    mc_map_add(&reply, "error", fault_value(error, mc_fault_of(why)));
+    mc_map_add(&reply, "error", mc_error_with_detail(error, why->code, why->text, detail));
     core->counters.errors[why->code]++;
     if (send_reply(core, requester, reply, mc_copies_begin(core), &err) == MC_OK)
         return;
@@ -76,7 +77,7 @@ static void send_final(mc_core *core, const mc_requester *requester, const mc_ar
         mc_map_add(&reply, "meta", requester->keys.meta);
     if (mc_arena_check(arena, &err) || send_reply(core, requester, reply, begun, &err)) {
         mc_error_prefix(&err, "the request was admitted, but its reply could not be built");
-        send_error(core, requester, &err);
+        send_error(core, requester, &err, NULL);
         core->counters.failed++;
     } else if (code) {
         core->counters.errors[code]++;
@@ -89,13 +90,18 @@ static void send_final(mc_core *core, const mc_requester *requester, const mc_ar
 void mc_reply_refusal(mc_core *core, const mc_requester *requester, const mc_error *err) {
     assert(err->code != MC_OK);
     core->counters.refused++;
-    send_error(core, requester, err);
+    send_error(core, requester, err, NULL);
+}
+
+void mc_reply_failure_with_detail(mc_core *core, const mc_requester *requester, const mc_error *err,
+                                  const char *detail) {
+    assert(err->code != MC_OK);
+    core->counters.failed++;
+    send_error(core, requester, err, detail);
 }
 
 void mc_reply_failure(mc_core *core, const mc_requester *requester, const mc_error *err) {
-    assert(err->code != MC_OK);
-    core->counters.failed++;
-    send_error(core, requester, err);
+    mc_reply_failure_with_detail(core, requester, err, NULL);
 }
 
 void mc_reply_result(mc_core *core, const mc_requester *requester, mc_value result) {

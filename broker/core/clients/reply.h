@@ -8,6 +8,8 @@
 
 void mc_reply_refusal(mc_core *core, const mc_requester *requester, const mc_error *err);
 void mc_reply_failure(mc_core *core, const mc_requester *requester, const mc_error *err);
+void mc_reply_failure_with_detail(mc_core *core, const mc_requester *requester, const mc_error *err,
+                                  const char *detail);
 void mc_reply_result(mc_core *core, const mc_requester *requester, mc_value result);
 void mc_reply_admitted(mc_core *core, const mc_request *request);
 void mc_reply_final(mc_core *core, const mc_request *request);

@@ -27,7 +27,7 @@ static mc_status check_queue(mc_core *core, mc_client_entry *client, size_t byte
 static mc_status check_share(const mc_core *core, const mc_client_entry *client, size_t cost,
                              mc_error *err) {
     size_t limit = (size_t)core->config->limits.client_bytes;
-    if (!limit || client->kind == MC_CLIENT_PIPELINE || !client->requests ||
+    if (!limit || client->kind == MC_CLIENT_PIPELINE || client->pending_bytes == 0 ||
         client->pending_bytes + cost <= limit)
         return MC_OK;
     return mc_fail(err, MC_OVERLOADED,
@@ -50,25 +50,40 @@ static bool fits_queue(const mc_core *core, size_t bytes) {
 }
 
 /* Results no larger than their request always fit, as its bytes are about to be freed. */
-mc_status mc_room_check_result(mc_core *core, const mc_request *request, size_t bytes,
-                               mc_error *err) {
+static mc_status check_result(mc_core *core, mc_client_entry *client, size_t request_bytes,
+                              size_t total, size_t bytes, mc_error *err) {
     const mc_limits *limits = &core->config->limits;
-    size_t total = request->result_bytes + request->reserved_result_bytes + bytes;
-    size_t unread = mc_client_unread_bytes(request->requester.client);
+    size_t unread = mc_client_unread_bytes(client);
     if (total > (size_t)limits->message_bytes)
         return mc_fail(
             err, MC_TOO_LARGE,
             "the work ran, but its results reach %zu bytes; limits.message_bytes is %lld", total,
             (long long)limits->message_bytes);
-    if (total <= request->bytes ||
+    if (total <= request_bytes ||
         (unread <= (size_t)limits->queue_bytes / 2 && fits_queue(core, bytes)))
         return MC_OK;
-    mc_client_note_no_room(core, request->requester.client);
+    mc_client_note_no_room(core, client);
     return mc_fail(err, MC_TOO_LARGE,
                    "the work ran, but there is no room for its result: the broker holds %zu "
                    "bytes, %zu of them replies that this client has not read, and "
                    "limits.queue_bytes is %lld",
                    mc_core_held_bytes(core), unread, (long long)limits->queue_bytes);
+}
+
+mc_status mc_room_check_result(mc_core *core, const mc_request *request, size_t bytes,
+                               mc_error *err) {
+    size_t total = request->result_bytes + request->reserved_result_bytes + bytes;
+    return check_result(core, request->requester.client, request->bytes, total, bytes, err);
+}
+
+mc_status mc_room_check_answer(mc_core *core, const mc_requester *requester, mc_value result,
+                               mc_error *err) {
+    size_t bytes = mc_value_bytes(result);
+    if (1 + mc_value_depth(result) > mc_nesting_limit(core))
+        return mc_fail(err, MC_TOO_LARGE,
+                       "the reply would nest more than %lld deep, which is limits.nesting",
+                       (long long)mc_nesting_limit(core));
+    return check_result(core, requester->client, requester->bytes, bytes, bytes, err);
 }
 
 mc_status mc_room_check_streamed(mc_core *core, const mc_request *request, size_t bytes,

@@ -31,4 +31,8 @@ void mc_room_release(mc_core *core, mc_task *task);
 /* Reserves, and answers the worker's `reserve` with `reserved` or an abort. */
 void mc_room_answer(mc_core *core, mc_task *task, mc_room_use use, size_t bytes);
 
+/* The same as for a result, for one of the `broker` actor. */
+mc_status mc_room_check_answer(mc_core *core, const mc_requester *requester, mc_value result,
+                               mc_error *err);
+
 #endif

@@ -56,7 +56,8 @@ mc_descriptor_needs mc_descriptors_needed(const mc_config *config) {
         add_mesh(&needs, &config->meshes[i]);
     for (size_t i = 0; i < config->pipeline_count; i++) {
         const mc_pipeline_config *pipeline = &config->pipelines[i];
-        add_stream(&needs, &pipeline->from.socket);
+        if (pipeline->has_from)
+            add_stream(&needs, &pipeline->from.socket);
         for (size_t output = 0; output < pipeline->to_count; output++)
             add_output(&needs, &pipeline->to[output]);
         if (pipeline->errors)

@@ -53,7 +53,9 @@ def known_in(refusal):
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):
-    with Broker(tmp_path_factory.mktemp("mesh"), mesh("host=2,gpu=2")) as running:
+    (center,) = (block for block in blocks("pipelines.md", "yaml") if "center:" in block)
+    config = mesh("host=2,gpu=2") + center[center.index("pipelines:") :]
+    with Broker(tmp_path_factory.mktemp("mesh"), config) as running:
         yield running
 
 

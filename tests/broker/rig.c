@@ -35,7 +35,7 @@ static rig_client observer;
             rig_advance(0);                                                                        \
     } while (0)
 
-static void push(rig_queue *queue, mc_value value) {
+void rig_push(rig_queue *queue, mc_value value) {
     rig_item *item = mc_arena_alloc(arena, 1, sizeof *item);
     *item = (rig_item){NULL, value, rig.now_ms};
     *(queue->count++ ? &queue->last->next : &queue->first) = item;
@@ -74,7 +74,8 @@ static void take_reply(mc_action *action) {
     int envelope = envelope_frames(index);
     for (int i = 0; i < envelope; i++)
         assert_int_equal(frames[i].size, envelope - 1 - i);
-    push(&client->replies, decode_copy(frames + envelope, action->msg.count - (size_t)envelope));
+    rig_push(&client->replies,
+             decode_copy(frames + envelope, action->msg.count - (size_t)envelope));
     if (!client->deaf)
         return;
     rig_unread *unread = mc_arena_alloc(arena, 1, sizeof *unread);
@@ -89,17 +90,26 @@ static void take_record(mc_action *action) {
     if (rig.on_send)
         rig.on_send(action->address.data[0], record);
     if (action->address.data[1] == (uint8_t)worker->link)
-        push(&worker->inbox, record);
+        rig_push(&worker->inbox, record);
+}
+
+static bool is_for_worker(mc_action_kind kind) {
+    return kind == MC_TO_WORKER || kind == MC_START_WORKER || kind == MC_STOP_WORKER ||
+           kind == MC_KILL_WORKER;
 }
 
 static void take_actions(void) {
     for (mc_action action; rig.core && mc_core_next_action(rig.core, &action);) {
         if (action.kind == MC_TO_CLIENT)
             take_reply(&action);
+        else if (rig.on_worker_action && is_for_worker(action.kind))
+            rig.on_worker_action(&action, action.msg.count ? decode_copy(mc_msg_frames(&action.msg),
+                                                                         action.msg.count)
+                                                           : mc_nil());
         else if (action.kind == MC_TO_WORKER)
             take_record(&action);
         else if (action.kind == MC_LOG)
-            push(&rig.log, mc_str_copy(arena, (const char *)action.msg.few[0].data));
+            rig_push(&rig.log, mc_str_copy(arena, (const char *)action.msg.few[0].data));
         else if (action.kind == MC_SEND_PROBE)
             rig.probes++;
         else if (action.kind == MC_START_WORKER)
@@ -205,7 +215,7 @@ static mc_bytes address_of(int rank) {
     return frame_of((uint8_t[]){(uint8_t)rank, (uint8_t)rig.workers[rank].link}, 2);
 }
 
-static void send_from(mc_bytes address, mc_value record) {
+void rig_record_from(mc_bytes address, mc_value record) {
     mc_msg msg = {0};
     add_frame(&msg, address);
     add_value(&msg, record);
@@ -213,13 +223,13 @@ static void send_from(mc_bytes address, mc_value record) {
 }
 
 void rig_record(int rank, mc_value record) {
-    send_from(address_of(rank), record);
+    rig_record_from(address_of(rank), record);
 }
 
 void rig_stale_record(int rank, mc_value record) {
     mc_bytes address = address_of(rank);
     address.data[1]--;
-    send_from(address, record);
+    rig_record_from(address, record);
 }
 
 void rig_rejoin(int rank) {
@@ -242,7 +252,8 @@ void rig_hello(int rank) {
 
 void rig_exit(int rank) {
     EVENT(mc_core_worker_exited(rig.core, rank, "crashed", rig.now_ms));
-    rig.workers[rank].inbox = (rig_queue){0};
+    if (!rig.on_worker_action)
+        rig.workers[rank].inbox = (rig_queue){0};
 }
 
 void rig_unreachable(int rank) {

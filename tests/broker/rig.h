@@ -43,6 +43,8 @@ extern struct rig {
     bool defers_ticks;                            /* until the next rig_advance */
     int probes;                                   /* that the core ordered */
     bool watch_heap;                              /* while the core runs */
+    /* If set, it stands in for `workers`, and rig_exit takes the core's number of a worker. */
+    void (*on_worker_action)(const mc_action *action, mc_value record);
 } rig;
 
 /* With no worker up yet. The core is NULL if its allocation was made to fail. */
@@ -67,6 +69,7 @@ int rig_teardown(void **state);
 void rig_advance(int64_t ms);
 void rig_request(int client, mc_value request);
 void rig_record(int rank, mc_value record);
+void rig_record_from(mc_bytes address, mc_value record);
 void rig_stale_record(int rank, mc_value record); /* from its address in the life before */
 void rig_hello(int rank);
 void rig_rejoin(int rank); /* a hello from the same process */
@@ -88,6 +91,7 @@ void rig_exchange(int rank, mc_value call, const char *over, mc_value more);
 
 /* ---- What came out. Each is nil if nothing did. ---- */
 
+void rig_push(rig_queue *queue, mc_value value);
 mc_value rig_take(rig_queue *queue);
 
 static inline mc_value rig_reply(int client) {

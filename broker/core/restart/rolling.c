@@ -128,9 +128,6 @@ static void choose_team(mc_core *core, mc_mesh *mesh) {
         mc_worker *worker = mesh->workers[rank];
         worker->replacement.is_in_turn =
             worker->replacement.is_due && (takes_all || worker->team == first->team);
-        if (worker->replacement.is_in_turn && drains_first(worker) &&
-            worker->life.state == MC_WORKER_UP)
-            hold(core, worker);
     }
     enter(core, mesh, MC_RESTART_CLEARING);
 }
@@ -150,6 +147,10 @@ static mc_status add_successors(mc_core *core, mc_mesh *mesh, mc_error *err) {
 
 static mc_status clear_ranks(mc_core *core, mc_mesh *mesh, mc_error *err) {
     bool is_clear = true;
+    FOR_EACH_IN_TURN(worker, mesh) {
+        if (drains_first(worker) && worker->life.state == MC_WORKER_UP && !worker->is_held)
+            hold(core, worker);
+    }
     FOR_EACH_IN_TURN(worker, mesh) {
         if (worker->is_held && !is_drained(core, worker))
             return MC_OK;

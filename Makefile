@@ -62,6 +62,7 @@ test-kills: all .venv/ready
 # The simulation's long form. MESHCAST_REQUESTS and MESHCAST_SEED change it.
 test-simulation: build-tests
 	MESHCAST_REQUESTS=$${MESHCAST_REQUESTS:-10000000} $(BUILD)/test_broker_simulation
+	MESHCAST_REQUESTS=$${MESHCAST_REQUESTS:-2000000} $(BUILD)/test_broker_restart
 
 # 100,000 random expressions against NumPy. MESHCAST_EXPRESSIONS and MESHCAST_SEED change it.
 test-expressions: all .venv/ready

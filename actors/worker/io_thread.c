@@ -130,7 +130,8 @@ static void on_control(mc_io_thread *self, mc_value type, const mc_inbound *item
     } else if (mc_value_is(type, "stop")) {
         if (why.code == MC_TIMEOUT)
             abandon(&why);
-        mc_error_prefix(&why, "the broker refused this worker");
+        mc_error_prefix(&why, "the broker %s this worker",
+                        why.code == MC_CANCELLED ? "stopped" : "refused");
         if (why.code != MC_UNAVAILABLE || ++self->refusals >= HELLO_TRIES)
             mc_mailbox_close(self->mailbox, &why);
     }

@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Plants bugs in a copy of the broker core, one at a time. The simulation must name each."""
+"""Plants bugs in a copy of the broker core, one at a time. The simulation must name each.
+
+Arguments, such as test_broker_restart, choose among the simulations.
+"""
 
 import os
 import shutil
@@ -194,6 +197,78 @@ PLANTS = [
     ),
 ]
 
+# The same, for the simulation in restart/.
+RESTART_PLANTS = [
+    (
+        "an old worker is stopped before it has drained",
+        "rule is broken",
+        ("restart/rolling.c", "return !worker->queue.tasks && ", "return "),
+    ),
+    (
+        "a held rank refuses requests",
+        "the service rule",
+        (
+            "requests/target.c",
+            "!mc_worker_is_available(worker)",
+            "worker->life.state != MC_WORKER_UP",
+        ),
+    ),
+    (
+        "a successor misses what was kept while it loaded",
+        "the state rule",
+        ("restart/rolling.c", "if (!successor->queue.tasks)", "if (false)"),
+    ),
+    (
+        "a successor skips a kept request that ends late",
+        "the state rule",
+        ("workers/supervise.c", "!(worker->is_spare && mc_replay", "!(false && mc_replay"),
+    ),
+    (
+        "a rank changes over while a keep is pending on its peers",
+        "the state rule",
+        ("restart/rolling.c", "worker, MC_NEVER);", "worker, 0);"),
+    ),
+    (
+        "a team is replaced rank by rank",
+        "the team rule",
+        ("restart/rolling.c", "worker->team == first->team", "worker == first"),
+    ),
+    (
+        "drain_first is ignored",
+        "the room rule",
+        ("restart/rolling.c", "return config->drain_first || ", "return "),
+    ),
+    (
+        "a restart answers before the old workers have gone",
+        "rule is broken",
+        (
+            "restart/rolling.c",
+            "if (spare && spare->life.launched",
+            "if (false && spare->life.launched",
+        ),
+    ),
+    (
+        "an old version's ops stay on offer",
+        "the outcome rule",
+        ("workers/op_lists.c", "if (list->offered_by && scratch)", "if (scratch)"),
+    ),
+    (
+        "a collective op is aborted on the ranks that are late",
+        "the collective rule",
+        ("calls/collective_op.c", "return task->is_inside && may_be", "return false && may_be"),
+    ),
+    (
+        "ranks that end a collective op unevenly go on",
+        "the collective rule",
+        ("calls/collective_op.c", "op->is_uneven = true;", "op->is_uneven = false;"),
+    ),
+    (
+        "ranks that fail alike are restarted",
+        "rule is broken",
+        ("calls/collective_op.c", "return fault.code == op->fault.code", "return false"),
+    ),
+]
+
 
 def run(*command):
     done = subprocess.run(command, capture_output=True, text=True)
@@ -202,7 +277,7 @@ def run(*command):
     return done.stdout
 
 
-def simulate(edits):
+def simulate(program, edits):
     """The simulation's complaint about the core with these edits, or None."""
     for path in (SOURCE / "broker/core").rglob("*.c"):
         if path.read_text() != (text := (ROOT / path.relative_to(SOURCE)).read_text()):
@@ -213,9 +288,9 @@ def simulate(edits):
         if text.count(old) != 1:
             return f"THE PLANT NO LONGER APPLIES: {name} has {old!r} {text.count(old)} times"
         path.write_text(text.replace(old, new))
-    run("cmake", "--build", BUILD, "-j", str(os.cpu_count()), "--target", "test_broker_simulation")
+    run("cmake", "--build", BUILD, "-j", str(os.cpu_count()), "--target", program)
     done = subprocess.run(
-        [BUILD / "test_broker_simulation"],
+        [BUILD / program],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -231,15 +306,19 @@ def main():
         (SOURCE / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, SOURCE / name)
     run("cmake", "-S", SOURCE, "-B", BUILD, "-DMESHCAST_TESTS=ON", "-DMESHCAST_CUDA=OFF")
-    if complaint := simulate([]):
-        sys.exit(f"the simulation fails with nothing planted: {complaint}")
+    suites = {"test_broker_simulation": PLANTS, "test_broker_restart": RESTART_PLANTS}
+    suites = {name: suites[name] for name in sys.argv[1:] or suites}
+    for program in suites:
+        if complaint := simulate(program, []):
+            sys.exit(f"{program} fails with nothing planted: {complaint}")
+    plants = [(program, plant) for program in suites for plant in suites[program]]
     missed = 0
-    for what, expected, *edits in PLANTS:
-        complaint = simulate(edits) or "the simulation passes"
+    for program, (what, expected, *edits) in plants:
+        complaint = simulate(program, edits) or "the simulation passes"
         missed += expected not in complaint
         verdict = "caught" if expected in complaint else "MISSED"
         print(f"{verdict}: {what}\n        {complaint[:150]}", flush=True)
-    print(f"{len(PLANTS) - missed} of {len(PLANTS)} caught")
+    print(f"{len(plants) - missed} of {len(plants)} caught")
     sys.exit(missed > 0)
 
 

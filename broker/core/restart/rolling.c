@@ -77,7 +77,9 @@ static mc_status check_successor(const mc_core *core, const mc_worker *successor
     int64_t limit_ms =
         successor->config->start_timeout_ms ? successor->config->start_timeout_ms : REJOIN_MS;
     if (life->losses)
-        return mc_fail(err, MC_FAILED, "the new worker %d %s", successor->rank, life->fault);
+        return mc_fail(
+            err, MC_FAILED, "the new worker %d %s%s", successor->rank, life->fault,
+            life->init_step || life->replayed ? "" : "; what it printed is in the broker's log");
     if (mc_worker_is_external(successor) && life->state == MC_WORKER_DOWN &&
         has_lasted(core, successor->mesh, limit_ms))
         return mc_fail(err, MC_FAILED, "no new worker %d has joined within %lld ms",

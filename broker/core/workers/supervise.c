@@ -475,19 +475,23 @@ static bool launch(mc_core *core, mc_worker *worker) {
     return true;
 }
 
-/* These give the time of the next launch. */
+/* These give the time of the next launch. A rank that awaits its launch never joins older ones,
+ * however it came to be down. */
 static int64_t launch_together_if_due(mc_core *core, const mc_mesh *mesh) {
+    const mc_worker *waiting = NULL;
     int64_t at_ms = 0;
-    for (int32_t rank = 0; rank < mesh->count; rank++)
-        at_ms = launch_time(mesh->workers[rank]) > at_ms ? launch_time(mesh->workers[rank]) : at_ms;
+    for (int32_t rank = 0; rank < mesh->count; rank++) {
+        int64_t own_ms = launch_time(mesh->workers[rank]);
+        waiting = own_ms == MC_NEVER ? waiting : mesh->workers[rank];
+        at_ms = own_ms > at_ms ? own_ms : at_ms;
+    }
+    if (waiting)
+        lose_other_ranks(core, waiting);
     if (at_ms > core->now_ms)
         return at_ms;
-    for (int32_t rank = 0; rank < mesh->count; rank++) {
-        if (!launch(core, mesh->workers[rank])) {
-            lose_other_ranks(core, mesh->workers[rank]);
+    for (int32_t rank = 0; rank < mesh->count; rank++)
+        if (!launch(core, mesh->workers[rank]))
             return core->now_ms + MC_HEARTBEAT_MS;
-        }
-    }
     return MC_NEVER;
 }
 

@@ -73,7 +73,7 @@ class Pool:
     """Any thread may use it. Somebody must call `trim(IDLE_S)` at `trim_at`."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()  # which knows its owner; it is never entered twice
         self.blocks: dict[int, Block] = {}  # by inode
         self.trim_at = math.inf
 
@@ -123,7 +123,7 @@ class Pool:
 
     def leave_to_parent(self) -> None:
         """The child of a fork shares its parent's locks, so they would not keep the two apart."""
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.trim(0)
 
     def _touch(self, block: Block) -> None:

@@ -9,6 +9,7 @@ import socket
 import struct
 import weakref
 from array import array
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from io import FileIO
 from typing import Any
@@ -18,7 +19,7 @@ import zmq
 from . import _blocks, _wire
 from ._blocks import LARGEST, POOL, SMALLEST
 
-ANSWER = -1  # the number in the envelope of `broker.share`, which no call has
+ANSWER = b"-1"  # the envelope of `broker.share`, which no call has
 NOBODY = 65534  # across user namespaces, every unmapped user shows as this one
 WORD = struct.Struct("=Q")
 LOAN = struct.Struct("=3Q")  # serial, offset, size
@@ -67,10 +68,10 @@ def _receive_loan(side: socket.socket) -> tuple[bytes, FileIO | None]:
 
 
 class Channel:
-    """For one thread, and one broker. Until it has joined, and if it cannot, frames stay frames."""
+    """For one session and broker. Until it has joined, and if it cannot, frames stay frames."""
 
-    def __init__(self, requests: zmq.Socket[bytes]) -> None:
-        self.requests = requests
+    def __init__(self, send: Callable[[list[Any]], object]) -> None:
+        self.send = send  # a message, over ZeroMQ
         self.may_ask = _blocks.SUPPORTED
         self.side: socket.socket | None = None
         self.name = b""  # the token and the key, which start each ticket
@@ -83,7 +84,7 @@ class Channel:
             with suppress(OSError):
                 self.name = WORD.pack(token) + os.urandom(WORD.size)
                 self.side = _connect(token, self.name)
-                _wire.send(self.requests, [self.name + WORD.pack(0)])
+                self.send([self.name + WORD.pack(0)])
 
     def lend(self, frames: list[Any]) -> list[Any]:
         """A request's tensor frames, with a ticket for each that could be copied into a block."""
@@ -103,9 +104,8 @@ class Channel:
     def _ask(self, frames: list[Any]) -> None:
         """The first large frame asks, and later ones gain: a block pays only when used again."""
         if self.may_ask and any(len(frame) >= SMALLEST for frame in frames):
+            self.send([ANSWER, b"", *_wire.pack({"actor": "broker", "op": "share"})])
             self.may_ask = False
-            question = _wire.pack({"actor": "broker", "op": "share"})
-            _wire.send(self.requests, [b"%d" % ANSWER, b"", *question])
 
     def _ticket_for(self, frame: bytes | memoryview) -> bytes | None:
         if not self.side or not SMALLEST <= len(frame) <= LARGEST:
@@ -114,9 +114,9 @@ class Channel:
             if loan := POOL.write(frame):
                 with loan:
                     rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", [loan.fileno()]))
-                    packet = LOAN.pack(self.lent + 1, 0, len(frame))
+                    self.lent += 1  # first: a serial may be skipped, but never used twice
+                    packet = LOAN.pack(self.lent, 0, len(frame))
                     self.side.sendmsg([packet], [rights], socket.MSG_NOSIGNAL)
-                self.lent += 1
                 return self.name + WORD.pack(self.lent)
         return None
 

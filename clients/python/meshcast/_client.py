@@ -1,5 +1,7 @@
 """The blocking and the asyncio client: two ways to wait for one Connection."""
 
+from __future__ import annotations
+
 import asyncio
 import math
 import os
@@ -8,18 +10,25 @@ import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, Literal, Required, Self, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
 
-from ._connection import Call, Connection
+from ._call import Call
+from ._connection import Connection
 from ._curve import KeyFile, load_keys
 from ._results import Part, Results
 from ._tensors import Library, check_library
 
+if TYPE_CHECKING:  # Python 3.10 lacks them
+    from typing_extensions import Self, Unpack
+
 Args = Mapping[str, Any] | None
 
 
-class Split(TypedDict, total=False):
-    axis: Required[int]
+class _Axis(TypedDict):
+    axis: int
+
+
+class Split(_Axis, total=False):
     over: str
     multiple: int
 
@@ -42,6 +51,9 @@ class Keys(EachKeys, total=False):
     join: int | None
     mode: Literal["call", "first", "cast"] | None
     timings: bool | None
+
+
+CALL_KEYS, STREAM_KEYS = Keys.__annotations__.keys(), StreamKeys.__annotations__.keys()
 
 
 class _Base:
@@ -79,10 +91,10 @@ class _Base:
         actor, _, op = name.partition(".")
         if not actor or not op:
             raise ValueError(f"name the op as ACTOR.OP, such as 'worker.whoami', not {name!r}")
-        known = (StreamKeys if on_part else Keys).__annotations__
-        if unknown := keys.keys() - known.keys():
+        known = STREAM_KEYS if on_part else CALL_KEYS
+        if not keys.keys() <= known:
             raise TypeError(
-                f"unknown request key {min(unknown)!r} (known: {', '.join(known)}); "
+                f"unknown request key {min(keys.keys() - known)!r} (known: {', '.join(known)}); "
                 "an op's arguments go in a dict after its name"
             )
         if keys.get("mode") == "stream":
@@ -90,9 +102,7 @@ class _Base:
         request = {"actor": actor, "op": op, "args": args, **keys}
         if on_part:
             request["mode"] = "stream"
-        call = self._connection.prepare(request, on_part)
-        call.reply.add_done_callback(lambda _: self)  # a client in use is not collected
-        return call
+        return self._connection.prepare(request, on_part, self)
 
 
 class Client(_Base):
@@ -109,23 +119,20 @@ class Client(_Base):
         Raises Error. Ctrl-C cancels the request.
         """
         self._check_may_wait()
-        call = self._prepare(name, args, keys)
-        try:
-            self._connection.start(call)
-            return call.reply.result()
-        finally:
-            call.reply.cancel()
+        return self._connection.run(self._prepare(name, args, keys))
 
     def submit(self, name: str, args: Args = None, **keys: Unpack[Keys]) -> Future[Any]:
         """Starts a call, and returns its future once the arrays in it are free to change."""
         call = self._prepare(name, args, keys)
+        released = call.release_future() if call.has_arrays() else None
         try:
             self._connection.start(call)
-            call.released.result()
+            if released:
+                released.result()
         except BaseException:
-            call.reply.cancel()
+            call.cancel()
             raise
-        return call.reply
+        return call
 
     def stream(
         self, name: str, args: Args = None, **keys: Unpack[StreamKeys]
@@ -137,16 +144,15 @@ class Client(_Base):
         self._check_may_wait()
         parts: queue.SimpleQueue[Part | None] = queue.SimpleQueue()
         call = self._prepare(name, args, keys, parts.put)
-        reply = call.reply
         try:
             self._connection.start(call)
-            reply.add_done_callback(lambda _: parts.put(None))
+            call.add_done_callback(lambda _: parts.put(None))
             for part in iter(parts.get, None):
                 self._connection.note_read(call, part)
                 yield part
-            reply.result()
+            call.result()
         finally:
-            reply.cancel()
+            call.cancel()
 
     def cancel_all(self) -> int:
         """Ends this client's pending requests with the error `cancelled`, and gives their number.
@@ -175,8 +181,11 @@ class Client(_Base):
         self.close()
 
     def _check_may_wait(self) -> None:
-        if self._connection.on_own_thread():
-            raise RuntimeError("a future's callback cannot wait for a reply; use submit()")
+        if not self._connection.may_wait():
+            raise RuntimeError(
+                "a future's callback cannot wait for a reply, nor can a signal handler that has "
+                "interrupted the client's own work; use submit()"
+            )
 
 
 class AsyncClient(_Base):
@@ -190,20 +199,22 @@ class AsyncClient(_Base):
         """As Client.call. Leave the arrays in it alone until it returns."""
         call = self._prepare(name, args, keys)
         self._connection.start(call)
-        return await asyncio.wrap_future(call.reply)
+        return await asyncio.wrap_future(call)
 
     async def submit(
         self, name: str, args: Args = None, **keys: Unpack[Keys]
     ) -> asyncio.Future[Any]:
         """Starts a call, and returns its future once the arrays in it are free to change."""
         call = self._prepare(name, args, keys)
+        released = call.release_future() if call.has_arrays() else None
         try:
             self._connection.start(call)
-            await asyncio.wrap_future(call.released)
+            if released:
+                await asyncio.wrap_future(released)
         except BaseException:
-            call.reply.cancel()
+            call.cancel()
             raise
-        return asyncio.wrap_future(call.reply)
+        return asyncio.wrap_future(call)
 
     async def stream(
         self, name: str, args: Args = None, **keys: Unpack[StreamKeys]
@@ -217,16 +228,15 @@ class AsyncClient(_Base):
                 loop.call_soon_threadsafe(parts.put_nowait, part)
 
         call = self._prepare(name, args, keys, put)
-        reply = call.reply
         try:
             self._connection.start(call)
-            reply.add_done_callback(lambda _: put(None))
+            call.add_done_callback(lambda _: put(None))
             while part := await parts.get():
                 self._connection.note_read(call, part)
                 yield part
-            reply.result()
+            call.result()
         finally:
-            reply.cancel()
+            call.cancel()
 
     async def cancel_all(self) -> int:
         """As Client.cancel_all."""

@@ -1,4 +1,13 @@
-"""The core of both clients: a thread that owns the sockets, and settles each request's future."""
+"""Which thread runs a client's session.
+
+Usually it is the client's own. Others leave their calls in its inbox and ring its bell, and it
+settles their futures. It sends, reads and settles in batches, because each hand-over of the GIL
+costs more than a call does.
+
+While that thread is idle, a blocking call borrows the session, and sends and reads for itself.
+Whenever the thread wakes it recalls the session, and that call then waits for its future as
+others do. So a borrower never touches another's call, and an interrupt can spoil only its own.
+"""
 
 import itertools
 import math
@@ -7,45 +16,23 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import zmq
 
-from . import _blocks, _wire
-from ._backlog import Backlog
+from . import _blocks
 from ._blocks import POOL
-from ._channel import ANSWER
+from ._call import Call
 from ._curve import Keys
-from ._future import new_future, settle
-from ._line import Line, new_context
-from ._results import Error, NoBroker, Part, read_final, read_part
+from ._future import settle
+from ._line import READABLE
+from ._results import Error, Part
+from ._session import Session
 from ._tensors import Library
 
-BEATS = 5  # in the patience; silence is counted in these, so a pause of this process loses nothing
-TURN_MESSAGES = 256
-LINGER_MS = 1000
-HEAD_FRAMES = 3  # of a request: its number, an empty one, and its map
-
-
-@dataclass
-class Call:
-    number: int
-    frames: list[Any]
-    on_part: Callable[[Part], object] | None
-    timed: bool
-    reply: Future[Any] = field(default_factory=new_future)
-    released: Future[None] = field(default_factory=new_future)  # its arrays are no longer read
-    cancelled: bool = False
-    backlog: Backlog | None = None  # from its first partial result on
-
-
-def cancellation(number: int) -> list[Any]:
-    """No request has the number 0, so the reply to this finds no call."""
-    return [b"0", b"", *_wire.pack({"actor": "broker", "op": "cancel", "args": {"id": number}})]
+BORROW_MS = 100  # then the client's thread takes over, and watches for a silent broker
 
 
 class ClientThread(threading.Thread):
@@ -53,63 +40,69 @@ class ClientThread(threading.Thread):
 
 
 class Connection:
-    """Any thread may call `prepare`, `start`, `note_read` and `close`. The rest runs on its own."""
+    """Any thread may call its public methods."""
 
     def __init__(
         self, endpoint: str, keys: Keys | None, library: Library, patience_s: float
     ) -> None:
-        self.keys = keys
-        self.endpoint, self.library, self.patience_s = endpoint, library, patience_s
         self.pid = os.getpid()
         # Behind a proxy a cancel reaches the requests of all its clients, so no two may share ids.
-        self.numbers = itertools.count(1 + (int.from_bytes(os.urandom(8)) >> 2))
-        self.lock = threading.RLock()  # over `closed` and `bell`; a finalizer may enter it again
+        self.numbers = itertools.count(1 + (int.from_bytes(os.urandom(8), "big") >> 2))
+
+        self.lock = threading.RLock()  # over these, and over a borrowed session
+        self.inbox: deque[Call | bytes] = deque()  # calls to send, and keys to cancel
+        self.rung = False  # the thread is about to wake
+        self.idle = False  # it sleeps until `wakes_at`, and leaves the session alone
+        self.wakes_at = math.inf
+        self.borrower: Call | None = None
         self.closed = False
-        self.inbox: deque[Call | int] = deque()  # requests to send, and numbers to cancel
-        self.pending: dict[int, Call] = {}
-        self.unsent: deque[Call] = deque()  # those of them that wait for the line to connect
-        self.partial_streams = 0  # those of them that have a backlog
-        self.silent_beats = 0
-        self.thread = ClientThread(target=self._run, name="meshcast", daemon=True)
+
         with ExitStack() as on_failure:
+            # A byte from `bell` to `ear` wakes the thread, and one the other way a borrower.
             self.bell, self.ear = map(on_failure.enter_context, socket.socketpair())
             self.bell.setblocking(False)
-            self.context = new_context()
-            on_failure.callback(self.context.destroy, 0)
             try:
-                self.line = Line(self.context, endpoint, keys)
+                self.session = Session(endpoint, keys, library, patience_s)
             except zmq.ZMQError as error:
                 raise OSError(error.errno, error.strerror) from None
             on_failure.pop_all()
+        self.thread = ClientThread(target=self._run, name="meshcast", daemon=True)
         self.thread.start()
 
-    def on_own_thread(self) -> bool:
-        return threading.current_thread() is self.thread
+    def may_wait(self) -> bool:
+        """False where to wait for the client's thread would be to wait for ever."""
+        return threading.get_ident() != self.thread.ident and not self._blocks_thread()
 
-    def prepare(self, request: dict[str, Any], on_part: Callable[[Part], object] | None) -> Call:
+    def prepare(
+        self, request: dict[str, Any], on_part: Callable[[Part], object] | None, client: object
+    ) -> Call:
+        """Adds the client's own keys to the request, and packs it."""
         if os.getpid() != self.pid:
             raise RuntimeError("a client does not survive fork; make one in each process")
-        number = next(self.numbers)
-        # Replies are matched by the envelope, which comes back even if the map cannot be read.
-        frames = [b"%d" % number, b"", *_wire.pack({**request, "id": number, "frames": True})]
-        if self.on_own_thread():  # a future's callback, which cannot wait for them to be sent
-            frames = [bytes(frame) for frame in frames]
-        call = Call(number, frames, on_part, bool(request.get("timings")))
-        released = call.released
-        _wire.on_release(frames, lambda: settle(released))
-
-        def on_end(reply: Future[Any]) -> None:
-            settle(released)
-            if reply.cancelled():
-                reply.set_running_or_notify_cancel()  # wakes concurrent.futures.wait
-                self._post(number)
-
-        call.reply.add_done_callback(on_end)
+        request["id"], request["frames"] = next(self.numbers), True
+        call = Call(request, on_part, self._post, client)
+        if call.has_arrays() and not self.may_wait():  # until they have been sent
+            call.frames = [bytes(frame) for frame in call.frames]
         return call
 
     def start(self, call: Call) -> None:
         if not self._post(call):
             raise RuntimeError("the client is closed")
+
+    def run(self, call: Call) -> Any:
+        """Blocks for the call's value, or raises its Error. An interrupt cancels it."""
+        try:
+            has_ended = self._run_as_borrower(call)
+            self._give_back(call)
+            if not has_ended:
+                return call.result()
+        except BaseException:
+            call.cancel()
+            self._give_back(call)
+            raise
+        if isinstance(call.outcome, Error):
+            raise call.outcome
+        return call.outcome
 
     def note_read(self, call: Call, part: Part) -> None:
         if part.partial and call.backlog and call.backlog.remove():
@@ -122,185 +115,124 @@ class Connection:
         with self.lock:
             self._ring()
             self.closed = True
-        # A finalizer may bring any client's thread here, holding the pool that this one needs.
-        if not isinstance(threading.current_thread(), ClientThread):
+        if not isinstance(threading.current_thread(), ClientThread) and not self._blocks_thread():
             self.thread.join()
 
-    def _ring(self) -> None:
-        if not self.closed:
-            with suppress(BlockingIOError):  # it has been rung enough
-                self.bell.send(b"!")
+    def _blocks_thread(self) -> bool:
+        """True only in a signal handler or a finalizer, which can run in the midst of any code."""
+        return self.lock._is_owned() or POOL.lock._is_owned()  # type: ignore[attr-defined, no-any-return]
 
-    def _post(self, item: Call | int) -> bool:
+    def _ring(self) -> None:
+        if not self.rung and not self.closed:
+            self.bell.send(b"!")
+            self.rung = True
+
+    def _post(self, item: Call | bytes) -> bool:
         with self.lock:
-            if not self.closed:
-                self._ring()  # first, or an interrupt could leave the item for a later ring
-                self.inbox.append(item)
-            return not self.closed
+            if self.closed:
+                return False
+            self._ring()  # first, or an interrupt could leave the item for a later ring
+            self.inbox.append(item)
+            return True
+
+    # ---- A borrower. An interrupt may come anywhere here. ----
+
+    def _run_as_borrower(self, call: Call) -> bool:
+        """False if the session was not free, or the reply is left to the client's thread."""
+        session = self.session
+        with self.lock:
+            if not self.idle or self.rung or self.borrower:
+                self.start(call)
+                return False
+            self.borrower = call
+            session.send(call)
+            has_reply = session.line.has_reply()
+            wakers = [(session.line.replies_fd, READABLE), (self.bell.fileno(), READABLE)]
+        while has_reply or zmq.zmq_poll(wakers, BORROW_MS):
+            has_reply = False
+            with self.lock:
+                if not self.idle:
+                    break
+                session.receive()
+                if not session.pending:
+                    session.finished.clear()
+                    return True
+        return False
+
+    def _give_back(self, call: Call) -> None:
+        with self.lock:
+            if self.borrower is not call:
+                return
+            if not self.idle:
+                with suppress(OSError):  # the bell is closed, or this is a second try
+                    self.bell.recv(1)
+            elif self.session.pending or POOL.trim_at < self.wakes_at:
+                self._ring()
+            self.borrower = None
+
+    # ---- The client's thread ----
 
     def _run(self) -> None:
         try:
-            self._serve()
+            sockets, due_at = self.session.awaited()
+            while self._wait_and_work(sockets, due_at):
+                sockets, due_at = self._rest()
         finally:
             with self.lock:
                 self.closed = True
-            if not self.line.closed:
-                self.line.monitor.update()
+                self._recall()
             self._take_inbox()
-            self._send()
-            for number in self.pending:
-                self._cancel(number)
-            self._fail_all(Error, "cancelled", "the client was closed")
-            self.line.close(LINGER_MS if self.line.monitor.connected else 0)
-            self.context.term()
-            self.bell.close()
-            self.ear.close()
+            self.session.close()
+            self._settle(self.session.finished)
+            with self.lock:
+                self.bell.close()
+                self.ear.close()
 
-    def _serve(self) -> None:
-        beat_s = self.patience_s / BEATS
-        beat_at = time.monotonic() + beat_s
-        while True:
-            line = self.line
-            sources: list[Any] = [self.ear.fileno(), *line.sockets(not self._awaits_readers())]
-            due_at = min(beat_at, line.redial_at()) if self.pending else math.inf
-            wait_s = min(due_at, POOL.trim_at) - time.monotonic()
-            wait_ms = int(max(0, wait_s) * 1000) + 1 if wait_s < math.inf else -1
-            ready = dict(zmq.zmq_poll([(source, zmq.POLLIN) for source in sources], wait_ms))
-            if line.probes in ready:
-                line.probes.recv_multipart()
-                self.silent_beats = 0
-            if line.requests in ready:
-                self._receive(self._turns())
-            if line.monitor.events in ready:
-                self._check_line()
-            if not self.pending:
-                self.silent_beats, beat_at = 0, time.monotonic() + beat_s
-            elif beat_at <= time.monotonic():
-                beat_at = time.monotonic() + beat_s
-                self._beat()
-            if POOL.trim_at <= time.monotonic():
-                POOL.trim(_blocks.IDLE_S)
-            if sources[0] in ready:
+    def _wait_and_work(self, sockets: list[Any], due_at: float) -> bool:
+        """False once the client is closed."""
+        wait_s = due_at - time.monotonic()
+        wait_ms = int(max(0, wait_s) * 1000) + 1 if wait_s < math.inf else -1
+        ear = self.ear.fileno()
+        ready = dict(zmq.zmq_poll([(source, READABLE) for source in (ear, *sockets)], wait_ms))
+        with self.lock:
+            self._recall()
+            if ear in ready:
                 self.ear.recv(4096)
-                with self.lock:
-                    if self.closed:
-                        return
-                self._take_inbox()
-            self._send()
+                self.rung = False
+        self.session.handle(ready)
+        if self.closed:
+            return False
+        if POOL.trim_at <= time.monotonic():
+            POOL.trim(_blocks.IDLE_S)
+        self._take_inbox()
+        self.session.flush()
+        return True
 
-    def _awaits_readers(self) -> bool:
-        """Replies stay with the broker, which then slows the handlers, if no call needs one yet."""
-        return 0 < len(self.pending) == self.partial_streams and all(
-            call.backlog and call.backlog.is_full() and not call.reply.done()
-            for call in self.pending.values()
-        )
+    def _rest(self) -> tuple[list[Any], float]:
+        """Frees the session before it settles, so that a caller who wakes can borrow it."""
+        sockets, due_at = self.session.awaited()
+        finished, self.session.finished = self.session.finished, []
+        with self.lock:
+            self.idle = self.session.is_idle() and not self.borrower
+            self.wakes_at = min(due_at, POOL.trim_at)
+        self._settle(finished)
+        return sockets, self.wakes_at
 
-    def _turns(self) -> Iterator[int]:
-        for turn in range(TURN_MESSAGES):
-            yield turn
-            if self._awaits_readers():
-                return
-
-    def _check_line(self) -> None:
-        monitor = self.line.monitor
-        monitor.update()
-        if monitor.dropped:
-            self._receive(itertools.count())  # a broker that stops sends its replies first
-            self._lose("closed the connection")
-        elif monitor.refusal and self.pending:
-            self.line.close()
-            self._fail_all(type(monitor.refusal), monitor.refusal.code, monitor.refusal.message)
-
-    def _beat(self) -> None:
-        self.silent_beats += 1
-        if self.silent_beats >= BEATS:
-            self._lose(f"has not answered for {self.patience_s:g} s")
-        elif self.silent_beats > 1 and self.line.monitor.connected:
-            _wire.send(self.line.probes, cancellation(0))  # the cheapest request
+    def _recall(self) -> None:
+        if self.idle and self.borrower:
+            self.ear.send(b"!")
+        self.idle = False
 
     def _take_inbox(self) -> None:
         for _ in range(len(self.inbox)):
             item = self.inbox.popleft()
             if isinstance(item, Call):
-                if self.line.monitor.refusal and not self.pending:  # it may no longer hold
-                    self.line.close()
-                self.pending[item.number] = item
-                self.unsent.append(item)
+                self.session.add(item)
             else:
-                self._cancel(item)
+                self.session.cancel(item)
 
-    def _cancel(self, number: int) -> None:
-        """A call that was sent stays pending, until the broker answers or is lost."""
-        call = self.pending.get(number)
-        if call and call.frames:
-            call.cancelled = True
-        elif call and self.line.monitor.connected:
-            _wire.send(self.line.requests, cancellation(number))
-
-    def _send(self) -> None:
-        if self.unsent and not self.line.monitor.connected and not self.closed:
-            self._dial()
-        while self.unsent and self.line.monitor.connected:
-            call = self.unsent.popleft()
-            if call.cancelled:
-                del self.pending[call.number]
-                continue
-            if has_tensors := len(call.frames) > HEAD_FRAMES:
-                call.frames[HEAD_FRAMES:] = self.line.channel.lend(call.frames[HEAD_FRAMES:])
-            _wire.send(self.line.requests, call.frames, copy=not has_tensors)
-            call.frames.clear()
-
-    def _dial(self) -> None:
-        try:
-            if self.line.closed:
-                self.line = Line(self.context, self.endpoint, self.keys)
-            self.line.redial()
-        except (zmq.ZMQError, ValueError) as error:  # such as at the limit on descriptors
-            self._lose(f"cannot be connected to: {error}")
-
-    def _receive(self, turns: Iterable[int]) -> None:
-        for _ in turns:
-            try:
-                number, _empty, *frames = self.line.requests.recv_multipart(zmq.NOBLOCK, copy=False)
-            except zmq.Again:
-                return
-            self.silent_beats = 0
-            if call := self.pending.get(int(number.bytes)):
-                self._deliver(call, frames)
-            elif int(number.bytes) == ANSWER:
-                self.line.channel.join(frames)
-
-    def _deliver(self, call: Call, frames: list[zmq.Frame]) -> None:
-        try:
-            whole = self.line.channel.redeem(frames) if len(frames) > 1 else frames
-            reply = _wire.unpack(whole, self.library)
-            if reply.get("more") and call.on_part:
-                part = read_part(reply)
-                if part.partial:
-                    self._note_unread(call, sum(frame.buffer.nbytes for frame in whole))
-                if not call.reply.done():
-                    call.on_part(part)
-                return
-            outcome = read_final(reply, call.timed)
-        except Exception as error:  # such as a map whose key is a list
-            outcome = Error("failed", f"the reply could not be read: {error!r}")
-        del self.pending[call.number]
-        self.partial_streams -= call.backlog is not None
-        settle(call.reply, outcome)
-
-    def _note_unread(self, call: Call, size: int) -> None:
-        if not call.backlog:
-            call.backlog = Backlog()
-            self.partial_streams += 1
-        call.backlog.add(size)
-
-    def _lose(self, cause: str) -> None:
-        self.line.close()
-        self._fail_all(NoBroker, "no_broker", f"the broker at {self.endpoint} {cause}")
-
-    def _fail_all(self, kind: type[Error], code: str, message: str) -> None:
-        calls, self.pending = self.pending, {}
-        self.unsent.clear()
-        self.partial_streams = 0
-        for call in calls.values():
-            settle(call.reply, kind(code, message))
+    @staticmethod
+    def _settle(calls: list[Call]) -> None:
+        for call in calls:
+            settle(call, call.outcome)
+        calls.clear()

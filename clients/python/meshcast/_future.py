@@ -5,8 +5,8 @@ locking code. The client's thread, which settles every future, would then wait f
 """
 
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
 from typing import Any
 
 from ._results import Error
@@ -41,24 +41,38 @@ class _Condition(_RLock):  # type: ignore[misc]
                 alarm.release()
 
 
-def new_future() -> Future[Any]:
-    future: Future[Any] = Future()
-    future._condition = _Condition()  # type: ignore[assignment, unused-ignore]
-    return future
+class InterruptSafeFuture(Future[Any]):
+    """It sets Future's fields itself, as the threading.Condition that Future makes is also slow."""
+
+    _state = "PENDING"
+    _result = None
+    _exception = None
+
+    def __init__(self) -> None:
+        self._condition = _Condition()  # type: ignore[assignment, unused-ignore]
+        self._waiters = []
+        self._done_callbacks: list[Callable[[Any], object]] = []
 
 
 def _settle(future: Future[Any], outcome: Any) -> None:
-    with suppress(InvalidStateError):  # cancelled, or settled already
+    try:
         if isinstance(outcome, Error):
             future.set_exception(outcome)
         else:
             future.set_result(outcome)
+    except InvalidStateError:  # cancelled, or settled already
+        pass
 
 
 def _is_free(lock: Any) -> bool:
-    if free := bool(lock.acquire(timeout=HELD_S)):
-        lock.release()
-    return free
+    if not lock.acquire(True, HELD_S):
+        return False
+    lock.release()
+    return True
+
+
+def _are_free(waiters: list[Any]) -> bool:
+    return not waiters or all(_is_free(waiter.event._cond) for waiter in waiters.copy())
 
 
 def settle(future: Future[Any], outcome: Any = None) -> None:
@@ -66,8 +80,7 @@ def settle(future: Future[Any], outcome: Any = None) -> None:
 
     A thread of its own then waits for that lock, so that other calls go on.
     """
-    events: list[Any] = [waiter.event for waiter in future._waiters]
-    if _is_free(future._condition) and all(_is_free(event._cond) for event in events):
+    if _is_free(future._condition) and _are_free(future._waiters):
         _settle(future, outcome)
     else:
         threading.Thread(target=_settle, args=(future, outcome), daemon=True).start()

@@ -3,7 +3,8 @@
 import math
 import os
 import time
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import zmq
@@ -16,6 +17,9 @@ REDIAL_S = 0.1
 NEVER_MS = 2**31 - 1
 READ_AHEAD = 128  # replies that libzmq takes in while nobody reads them
 DESCRIPTORS = 16  # a client takes 13
+NO_WAIT, MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)  # plain integers are quicker
+READABLE = int(zmq.POLLIN)
+NOT_MSGPACK = b"\xc1"
 
 
 def new_context() -> zmq.Context[Any]:
@@ -45,8 +49,46 @@ class Line:
             _wire.connect(self.requests, endpoint)
             _wire.connect(self.probes, endpoint)
             on_failure.pop_all()
-        self.channel = Channel(self.requests)
+        self.replies_fd = self.requests.fileno()
+        self.send_small = super(zmq.Socket, self.requests).send  # without pyzmq's Python wrapper
+        self.channel = Channel(self.send)
+        self.is_mid_message = False
         self.closed = False
+
+    def send(self, frames: list[Any], tensors: Sequence[Any] = ()) -> None:
+        """One message, of which `tensors` are not copied. It first ends an interrupted one."""
+        send = self.send_small
+        try:
+            if self.is_mid_message:
+                send(NOT_MSGPACK, NO_WAIT)  # the broker refuses whatever ends in this
+            self.is_mid_message = True
+            for frame in frames[:-1]:
+                send(frame, MORE)
+            send(frames[-1], MORE if tensors else NO_WAIT)
+            for count, tensor in enumerate(tensors, 1):
+                self.requests.send(tensor, MORE if count < len(tensors) else NO_WAIT, copy=False)
+        except zmq.Again:  # a DEALER that its broker has refused is mute, which `monitor` reports
+            pass
+        self.is_mid_message = False
+
+    def has_reply(self) -> bool:
+        """After False, or an empty `receive`, `replies_fd` turns readable when one comes."""
+        return bool(zmq.zmq_poll([(self.requests, READABLE)], 0))
+
+    def receive(self) -> list[zmq.Frame]:
+        """A message, or what an interrupt has left of one; or nothing."""
+        receive = self.requests.recv
+        try:
+            frames = [receive(NO_WAIT, copy=False)]
+        except zmq.Again:
+            return []
+        while frames[-1].more:
+            frames.append(receive(NO_WAIT, copy=False))
+        return frames
+
+    def probe(self, frames: list[Any]) -> None:
+        with suppress(zmq.Again):
+            self.probes.send_multipart(frames, zmq.NOBLOCK)
 
     def sockets(self, with_replies: bool) -> list[Any]:
         if self.closed:

@@ -4,6 +4,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from socket import AF_INET6, getaddrinfo
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from ._tensors import DTYPES, NAMES, Library, Scaled, as_numpy, as_torch, is_tor
 VERSION = 1
 PARTITION_MS = 10_000  # a worker drops a connection whose bytes go unacknowledged for this long
 FRAME_BYTES = 8192  # below this a copy costs less than a frame
+NUMBERS = (np.integer, np.bool_, np.float16, np.float32)  # float64 is a float
+ARRAYS = (np.ndarray, np.generic)
 
 
 class Copy(NamedTuple):
@@ -24,41 +27,47 @@ class Copy(NamedTuple):
 
     buffer: memoryview
 
+    @property
+    def bytes(self) -> bytes:
+        return self.buffer.tobytes()
+
+
+def _describe_array(frames: list[Any], item: Any) -> dict[str, Any]:
+    array = as_numpy(item)
+    data: Any = b""
+    if array.nbytes >= FRAME_BYTES:
+        data = len(frames)
+        frames.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    elif array.size:
+        data = array.tobytes()
+    return {"dtype": NAMES[array.dtype], "shape": array.shape, "data": data}
+
+
+def _to_plain(frames: list[Any], item: Any) -> Any:
+    """What msgpack is to write for an item that it does not know. Large arrays join `frames`."""
+    if isinstance(item, NUMBERS):
+        return item.item()
+    if isinstance(item, ARRAYS) or is_torch(item):
+        return _describe_array(frames, item)
+    if isinstance(item, Scaled):
+        key = "scale_inv" if item.scale is None else "scale"
+        scales = getattr(item, key)
+        scales = np.array(scales, np.float32) if np.isscalar(scales) else scales
+        return {**_to_plain(frames, item.data), "block": list(item.block), key: scales}
+    if isinstance(item, Mapping):
+        return dict(item)
+    if isinstance(item, Sequence):
+        return list(item)
+    if isinstance(item, int):
+        raise OverflowError("an integer must fit in 64 bits")
+    raise TypeError(f"cannot send a value of type {type(item).__name__}")
+
 
 def pack(value: Any) -> list[Any]:
     """The frames of a message. All but the first are views, of the value's arrays if they can."""
     frames: list[Any] = [None]
-
-    def convert(item: Any) -> Any:
-        if isinstance(item, np.integer | np.bool_ | np.float16 | np.float32):
-            return item.item()
-        if isinstance(item, np.ndarray | np.generic) or is_torch(item):
-            array = as_numpy(item)
-            data: Any = b""
-            if array.nbytes >= FRAME_BYTES:
-                data = len(frames)
-                frames.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-            elif array.size:
-                data = array.tobytes()
-            return {"dtype": NAMES[array.dtype], "shape": array.shape, "data": data}
-        if isinstance(item, Scaled):
-            key = "scale_inv" if item.scale is None else "scale"
-            scales = getattr(item, key)
-            scales = np.array(scales, np.float32) if np.isscalar(scales) else scales
-            return {**convert(item.data), "block": list(item.block), key: scales}
-        if isinstance(item, Mapping):
-            return dict(item)
-        if isinstance(item, Sequence):
-            return list(item)
-        if isinstance(item, int):
-            raise OverflowError("an integer must fit in 64 bits")
-        raise TypeError(f"cannot send a value of type {type(item).__name__}")
-
-    try:
-        frames[0] = msgpack.packb(value, default=convert)
-        return frames.copy()
-    finally:
-        frames.clear()  # `convert` is part of a cycle, which must not keep the views alive
+    frames[0] = msgpack.Packer(default=partial(_to_plain, frames)).pack(value)
+    return frames
 
 
 def on_release(frames: list[Any], callback: Callable[[], object]) -> None:
@@ -71,26 +80,29 @@ def on_release(frames: list[Any], callback: Callable[[], object]) -> None:
         callback()
 
 
+def _from_plain(frames: Sequence[zmq.Frame | Copy], library: Library, item: dict[Any, Any]) -> Any:
+    """The tensor that a map stands for, or else the map."""
+    data = item.get("data")
+    if data is None or item.get("dtype") is None or item.get("shape") is None:
+        return item
+    memory = frames[data].buffer if isinstance(data, int) else data
+    array = np.frombuffer(memory, DTYPES[item["dtype"]]).reshape(item["shape"])
+    # Not flags.aligned, which is true of any record dtype.
+    if not array.flags.writeable or array.ctypes.data % array.itemsize:
+        array = array.copy()
+    tensor = as_torch(array) if library == "torch" else array
+    if "block" not in item:
+        return tensor
+    return Scaled(
+        tensor, tuple(item["block"]), scale=item.get("scale"), scale_inv=item.get("scale_inv")
+    )
+
+
 def unpack(frames: Sequence[zmq.Frame | Copy], library: Library) -> Any:
     """Tensors are writable and aligned. One that came in a frame is a view of it where it can."""
-
-    def convert(item: dict[Any, Any]) -> Any:
-        data = item.get("data")
-        if data is None or item.get("dtype") is None or item.get("shape") is None:
-            return item
-        memory = frames[data].buffer if isinstance(data, int) else data
-        array = np.frombuffer(memory, DTYPES[item["dtype"]]).reshape(item["shape"])
-        # Not flags.aligned, which is true of any record dtype.
-        if not array.flags.writeable or array.ctypes.data % array.itemsize:
-            array = array.copy()
-        tensor = as_torch(array) if library == "torch" else array
-        if "block" not in item:
-            return tensor
-        return Scaled(
-            tensor, tuple(item["block"]), scale=item.get("scale"), scale_inv=item.get("scale_inv")
-        )
-
-    return msgpack.unpackb(frames[0].buffer, object_hook=convert, strict_map_key=False)
+    head = frames[0].bytes
+    hook = partial(_from_plain, frames, library) if b"dtype" in head else None
+    return msgpack.unpackb(head, object_hook=hook, strict_map_key=False)
 
 
 def dealer(context: zmq.Context[Any], keys: Keys | None) -> zmq.Socket[bytes]:

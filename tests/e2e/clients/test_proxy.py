@@ -77,7 +77,7 @@ def test_each_python_client_gets_its_own_large_tensors(up, broker, brokers):
 def test_a_channel_joined_through_a_proxy_is_lent_no_replies(broker, front):
     joiner, other = Client(front), Client(front)
     with joiner.socket, other.socket:
-        channel = _channel.Channel(joiner.socket)
+        channel = _channel.Channel(joiner.socket.send_multipart)
         channel.join([zmq.Frame(msgpack.packb(broker.client().ask("broker.share")))])
         x = normal(WORDS)
         args = {"x": {**tensor(x), "data": 1}}

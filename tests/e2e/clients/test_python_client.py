@@ -144,7 +144,7 @@ def test_large_frames_are_not_copied_on_the_way_out_or_in(up, monkeypatch):
 
     def spy(socket, data, *args, **keys):
         if np.shares_memory(np.frombuffer(data, "u1"), x):
-            sent.append((len(data), keys["copy"]))
+            sent.append((len(data), keys.get("copy")))
         return send(socket, data, *args, **keys)
 
     monkeypatch.setattr(zmq.Socket, "send", spy)

@@ -33,8 +33,9 @@ def run(broker, code):
 
 # Python runs a signal's handler as a function starts, and after one written in C returns.
 INTERRUPTS = """
-import concurrent.futures, itertools, sys, meshcast
+import concurrent.futures, itertools, sys, numpy, meshcast
 client = meshcast.Client()
+client.status()
 def interrupt(frame, event, _):
     if event in ("call", "c_return") and next(points) == chosen:
         raise KeyboardInterrupt
@@ -50,7 +51,9 @@ for chosen in itertools.count():
         assert "wait(" in {use!r}
     else:
         break
-    assert client.call("worker.echo", dict(n=chosen))[0] == dict(n=chosen)
+    x = numpy.full(1 << 15 if "numpy" in {use!r} else 1, chosen)
+    for _ in range(2):  # the first may find the client's thread still at work
+        assert (client.call("worker.echo", dict(x=x))[0]["x"] == chosen).all()
 client.close()
 print(chosen)
 """
@@ -60,6 +63,7 @@ print(chosen)
     "use",
     [
         "client.call(NAME, ARGS)",
+        "client.call('worker.echo', dict(x=numpy.ones(1 << 15)))",
         "list(client.stream(NAME, ARGS))",
         "client.submit(NAME, ARGS).result()",
         "concurrent.futures.wait([client.submit(NAME, ARGS)])",
@@ -115,7 +119,7 @@ def test_the_next_broker_gets_nothing_even_while_the_clients_thread_is_busy(up, 
         client.status()
         stop_process(broker.process.pid)
         futures = [client.submit("worker.echo", {"x": bytes(1 << 18)}) for _ in range(20)]
-        eventually(lambda: not client._connection.inbox and not client._connection.unsent)
+        eventually(lambda: not client._connection.inbox and not client._connection.session.unsent)
         with client._connection.lock:  # holds its thread up, as a long callback would
             client._connection._ring()
             kill(broker)

@@ -200,14 +200,17 @@ def test_an_array_may_change_after_submit_and_a_full_pool_gives_way_to_frames(cl
     assert all((future.result(PATIENCE_S) == i).all() for i, future in enumerate(futures))
 
 
-def test_a_full_channel_gives_way_to_frames(broker, client):
-    client._connection.line.channel.side.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
+def test_a_full_channel_gives_way_to_frames(broker, client, monkeypatch):
+    channel = client._connection.session.line.channel
+    channel.side.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
+    lend, sent = channel.lend, []
+    monkeypatch.setattr(channel, "lend", lambda frames: sent.append(lend(frames)) or sent[-1])
     with frozen(broker.process.pid):
         call = client._prepare("worker.echo", {"x": [filled(i) for i in range(30)]}, ONE)
         client._connection.start(call)
-        eventually(lambda: not call.frames)
-        assert 0 < client._connection.line.channel.lent < 30
-    assert all((x == i).all() for i, x in enumerate(call.reply.result(PATIENCE_S)["x"]))
+        eventually(lambda: sent)
+        assert 0 < sum(len(frame) == _channel.TICKET_BYTES for frame in sent[0]) < 30
+    assert all((x == i).all() for i, x in enumerate(call.result(PATIENCE_S)["x"]))
     assert not check_echo(client)
 
 
@@ -314,7 +317,7 @@ def test_a_client_that_never_reads_cannot_make_the_broker_grow(up):
     watcher.call("tensor.put", {"x": tensor(filled(1)), "out": "big"})
     before = len(descriptors(pid))
     deaf = broker.client(rcvhwm=1, rcvbuf=4096, sndhwm=0)
-    channel = _channel.Channel(deaf.socket)
+    channel = _channel.Channel(deaf.socket.send_multipart)
     channel.join([zmq.Frame(msgpack.packb(deaf.ask("broker.share")))])
 
     def flood():

@@ -19,7 +19,7 @@ LINT_PACKAGES := clang-format clang-tidy
 
 .PHONY: all demo deb wheel build-tests test test-chaos test-kills test-simulation test-compat test-planted test-tsan test-torch \
 	test-gnuradio test-languages test-package test-cuda-oracles test-shim-seeds test-nvrtc \
-	test-expressions bench bench-scheduler gpu-bundle lint format clean
+	test-expressions bench bench-python bench-scheduler gpu-bundle lint format clean
 
 all:
 	@cmake/install-packages.sh $(BUILD_PACKAGES)
@@ -128,6 +128,10 @@ bench: build-tests .venv-torch/ready
 	$(BUILD)/bench_expressions --csv $(BUILD)/bench.csv --torch $(TORCH_PYTHON)
 	MESHCAST=$(BUILD)/meshcast $(TORCH_PYTHON) tests/bench/viewer.py
 	$(TORCH_PYTHON) tests/bench/plot.py $(BUILD)/bench.csv >$(BUILD)/performance.svg
+
+# The Python client and a Python actor, against bare pyzmq.
+bench-python: all .venv/ready
+	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) tests/bench/python/run.py --meshcast $(BUILD)/meshcast
 
 bench-scheduler: build-tests .venv/ready
 	$(PYTHON) -m pip install -q -r tests/bench/scheduler/requirements.txt

@@ -31,11 +31,11 @@ static mc_value describe_param(mc_arena *arena, const mc_param *param) {
 
 static mc_value describe_op(mc_arena *arena, const mc_op *op) {
     mc_value args = mc_map(arena, MC_OP_PARAMS), map = mc_map(arena, 5);
-    for (size_t i = 0; i < mc_op_param_count(op); i++)
+    for (size_t i = 0; !op->described_args.kind && i < mc_op_param_count(op); i++)
         mc_map_add(&args, op->params[i].param->name, describe_param(arena, op->params[i].param));
     mc_map_add(&map, "help", mc_str(op->help));
     mc_map_add(&map, "stateful", mc_bool(op->stateful));
-    mc_map_add(&map, "args", args);
+    mc_map_add(&map, "args", op->described_args.kind ? op->described_args : args);
     if (op->collective)
         mc_map_add(&map, "collective", mc_bool(true));
     if (op->batch_max) {
@@ -47,11 +47,10 @@ static mc_value describe_op(mc_arena *arena, const mc_op *op) {
     return map;
 }
 
-mc_value mc_actors_describe_with(mc_actor *plugins, mc_arena *arena) {
-    mc_actor_set actors = mc_builtin_actors_with(plugins);
+mc_value mc_actors_describe_set(const mc_actor_set *actors, mc_arena *arena) {
     mc_value all = mc_nil();
-    for (size_t i = 0; mc_actor_at(&actors, i); i++) {
-        const mc_actor *actor = mc_actor_at(&actors, i);
+    for (size_t i = 0; mc_actor_at(actors, i); i++) {
+        const mc_actor *actor = mc_actor_at(actors, i);
         mc_value ops = mc_map(arena, mc_actor_op_count(actor));
         for (const mc_op *const *op = actor->ops; *op; op++)
             mc_map_add(&ops, (*op)->name, describe_op(arena, *op));
@@ -61,7 +60,8 @@ mc_value mc_actors_describe_with(mc_actor *plugins, mc_arena *arena) {
 }
 
 mc_value mc_actors_describe(mc_arena *arena) {
-    return mc_actors_describe_with(NULL, arena);
+    mc_actor_set actors = mc_builtin_actors_with(NULL);
+    return mc_actors_describe_set(&actors, arena);
 }
 
 bool mc_actors_gives_float8(const char *actor, const char *op) {

@@ -2,7 +2,7 @@
  *
  * worker/ takes a call from the broker and hands it to runtime/, which finds the op among the
  * actors that it was given, reads the arguments and calls the actor: one of builtin/'s two
- * (`worker`, and `tensor` from tensor/), or one that plugin/ loaded. */
+ * (`worker`, and `tensor` from tensor/), one that plugin/ loaded, or a host's (worker/host.h). */
 #ifndef MC_ACTORS_ACTORS_H
 #define MC_ACTORS_ACTORS_H
 
@@ -18,9 +18,10 @@ mc_status mc_worker_run(const mc_worker_options *options, mc_error *err);
  * An op that takes batches also has `batch: {max, wait_ms}`. */
 mc_value mc_actors_describe(mc_arena *arena);
 
-/* The same with a list of plugins. */
+/* The same for a worker's own actors. */
 struct mc_actor;
-mc_value mc_actors_describe_with(struct mc_actor *plugins, mc_arena *arena);
+struct mc_actor_set;
+mc_value mc_actors_describe_set(const struct mc_actor_set *actors, mc_arena *arena);
 
 /* Whether that is a built-in op whose result is float8 with scales. */
 bool mc_actors_gives_float8(const char *actor, const char *op);

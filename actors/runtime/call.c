@@ -65,7 +65,8 @@ mc_status mc_call_run(mc_call *call, mc_error *err) {
     call->first_result = mc_nil();
     call->result_is_stored = false;
     call->error_detail = NULL;
-    MC_TRY(mc_op_find(&call->runtime->actors, call->actor, call->op, &actor, &op, err));
+    const mc_actor_set *actors = call->actors ? call->actors : &call->runtime->actors;
+    MC_TRY(mc_op_find(actors, call->actor, call->op, &actor, &op, err));
     MC_TRY(mc_op_bind(actor, op, &call->args, call->scope != NULL, call->arena, &args, err));
     if (call->scope)
         MC_TRY(imply_x(call->scope, op, args, err));

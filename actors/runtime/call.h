@@ -19,11 +19,12 @@ typedef struct {
     mc_status (*emit)(void *context, mc_value value, mc_error *err);
     /* Says that the handler of a collective op has returned. */
     mc_status (*leave)(void *context, mc_error *err);
+    _Atomic bool shares_memory; /* so a result that lies in a shared block needs no copy */
 } mc_broker_calls;
 
 /* The actors that a call may name. */
-typedef struct {
-    const struct mc_actor *const *builtin; /* ends with NULL */
+typedef struct mc_actor_set {
+    const struct mc_actor *const *builtin; /* and a host's own. Ends with NULL */
     struct mc_actor *plugins;              /* linked through `next` */
 } mc_actor_set;
 
@@ -63,7 +64,8 @@ typedef struct {
 
 typedef struct {
     mc_runtime *runtime;
-    mc_arena *arena; /* lasts until the result has been sent, or the step ends */
+    mc_arena *arena;            /* lasts until the result has been sent, or the step ends */
+    const mc_actor_set *actors; /* where `actor` is looked for, if not among the runtime's */
     const char *actor, *op;
     mc_value args, meta;
     const mc_slice *slice;

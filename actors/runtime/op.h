@@ -75,6 +75,7 @@ typedef struct mc_op {
     const char *name;
     const char *help;
     mc_slot params[MC_OP_PARAMS];     /* up to the first without a `param` */
+    mc_value described_args;          /* if set, what `describe` shows in their place */
     size_t args_size;                 /* of its struct of arguments */
     bool stateful;                    /* refuses `?` */
     bool collective;                  /* all selected ranks run it, or none does */

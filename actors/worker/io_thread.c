@@ -16,6 +16,7 @@ enum {
     CREDITS = 1024,
     TURN_MESSAGES = 64,
     LINGER_MS = 500,
+    PARTING_MS = 1000,
     ANNOUNCED_BYTES = 1 << 20,
     /* A rank may be held by this worker's dead predecessor until its heartbeats are missed. */
     HELLO_TRIES = 7
@@ -23,7 +24,8 @@ enum {
 
 struct mc_io_thread {
     const mc_worker_options *options;
-    const mc_runtime *runtime; /* only its back end's names and its plugins' tables */
+    const mc_worker_host *host; /* or NULL */
+    const mc_runtime *runtime;  /* only its back end's names and its actors' tables */
     mc_mailbox *mailbox;
     zsock_t *socket;
     mc_worker_connection connection;
@@ -81,8 +83,7 @@ static void send_alive(mc_io_thread *self) {
 /* If memory is short this sends nothing; the broker answers the next ping by asking again. */
 static void send_hello(mc_io_thread *self) {
     mc_arena *arena = mc_arena_new();
-    mc_value actors =
-        arena ? mc_actors_describe_with(self->runtime->actors.plugins, arena) : mc_nil();
+    mc_value actors = arena ? mc_actors_describe_set(&self->runtime->actors, arena) : mc_nil();
     mc_value capabilities[] = {mc_str("batch"), mc_str("heartbeat"), mc_str("repeat"),
                                mc_str("batch_call"), mc_str("times")};
     mc_error err;
@@ -108,10 +109,32 @@ static void send_hello(mc_io_thread *self) {
 
 /* Only an external worker is told that it is stuck, and it is a process of its own. Nothing else
  * would end its handler. */
-static _Noreturn void abandon(const mc_error *why) {
-    mc_log_error("exiting, as this worker %s", why->text);
+static _Noreturn void abandon(const mc_io_thread *self, const char *subject, const mc_error *why) {
+    mc_log_error("exiting, as %s %s", subject, why->text);
     mc_log_flush();
+    if (self->host)
+        self->host->before_exit(self->host->context);
     _exit(1);
+}
+
+/* A host has more to lose than its calls, so its handler gets a last chance to return. */
+static void await_handler(mc_io_thread *self, const mc_error *why) {
+    for (int64_t until_ms = zclock_mono() + PARTING_MS;
+         mc_mailbox_running(self->mailbox).kind != MC_BOOLEAN; zclock_sleep(10))
+        if (zclock_mono() >= until_ms)
+            abandon(self, "a handler does not return:", why);
+}
+
+static void on_stop(mc_io_thread *self, mc_error *why) {
+    if (why->code == MC_TIMEOUT && !self->host)
+        abandon(self, "this worker", why);
+    if (why->code == MC_UNAVAILABLE && ++self->refusals < HELLO_TRIES)
+        return;
+    mc_error_prefix(why, "the broker %s this worker",
+                    why->code == MC_CANCELLED ? "stopped" : "refused");
+    mc_mailbox_close(self->mailbox, why);
+    if (self->host)
+        await_handler(self, why);
 }
 
 static void on_control(mc_io_thread *self, mc_value type, const mc_inbound *item) {
@@ -128,12 +151,7 @@ static void on_control(mc_io_thread *self, mc_value type, const mc_inbound *item
                      self->options->endpoint);
         mc_mailbox_close(self->mailbox, &why);
     } else if (mc_value_is(type, "stop")) {
-        if (why.code == MC_TIMEOUT)
-            abandon(&why);
-        mc_error_prefix(&why, "the broker %s this worker",
-                        why.code == MC_CANCELLED ? "stopped" : "refused");
-        if (why.code != MC_UNAVAILABLE || ++self->refusals >= HELLO_TRIES)
-            mc_mailbox_close(self->mailbox, &why);
+        on_stop(self, &why);
     }
 }
 
@@ -151,6 +169,7 @@ static void on_welcome(mc_io_thread *self, mc_value welcome) {
     if (strncmp(self->options->endpoint, "inproc:", 7) != 0) {
         mc_shm_channel_join(&self->channel, mc_map_get(welcome, "share"),
                             zsock_resolve(self->socket));
+        self->mailbox->broker.shares_memory = self->channel.id.token != 0;
         self->number = number.kind == MC_INT ? number : mc_nil();
     }
     if (mc_keys_given(&self->options->keys))
@@ -219,6 +238,18 @@ static void read_monitor(mc_io_thread *self) {
         mc_mailbox_close(self->mailbox, &err);
 }
 
+static void wake_host(mc_io_thread *self) {
+    for (char unused[64]; read(self->host->wake_fd, unused, sizeof unused) > 0;) {
+    }
+    mc_mailbox_wake(self->mailbox);
+}
+
+static void close_connections(mc_io_thread *self) {
+    mc_worker_connection_close(&self->connection);
+    mc_shm_channel_close(&self->channel);
+    zsock_destroy(&self->socket);
+}
+
 static int descriptor_of(void *socket) {
     int fd = -1;
     if (socket)
@@ -246,14 +277,15 @@ static bool send_outgoing(mc_io_thread *self) {
 
 static void *serve(void *argument) {
     mc_io_thread *self = argument;
-    enum { BROKER, CONTROL, MAILBOX, MONITOR, STOP, SOURCES };
+    enum { BROKER, CONTROL, MAILBOX, MONITOR, STOP, HOST, SOURCES };
     zmq_pollitem_t sources[SOURCES] = {
         [BROKER] = {zsock_resolve(self->socket), 0, ZMQ_POLLIN},
         [CONTROL] = {NULL, -1, ZMQ_POLLIN},
         [MAILBOX] = {NULL, self->mailbox->wake_fd, ZMQ_POLLIN},
         [MONITOR] = {NULL, self->connection.monitor ? zsock_fd(self->connection.monitor) : -1,
                      ZMQ_POLLIN},
-        [STOP] = {NULL, self->options->stop_fd, ZMQ_POLLIN}};
+        [STOP] = {NULL, self->options->stop_fd, ZMQ_POLLIN},
+        [HOST] = {NULL, self->host ? self->host->wake_fd : -1, ZMQ_POLLIN}};
     int64_t beat_at_ms = zclock_mono() + MC_HEARTBEAT_MS;
     mc_log_as(self->options->mesh, self->options->rank);
     send_hello(self);
@@ -278,6 +310,8 @@ static void *serve(void *argument) {
                 read_monitor(self);
             if (sources[STOP].revents)
                 mc_mailbox_close(self->mailbox, NULL);
+            if (self->host && sources[HOST].revents)
+                wake_host(self);
         }
     } while (send_outgoing(self));
     const mc_error *why = &self->mailbox->outcome; /* settled, now that the mailbox has closed */
@@ -286,6 +320,7 @@ static void *serve(void *argument) {
         self, MC_MAP_OF(mc_entry("type", mc_str("bye")),
                         mc_entry("error", why->code ? mc_error_to_value(pairs, why->code, why->text)
                                                     : mc_nil())));
+    close_connections(self); /* here, as the process may exit while a handler still runs */
     return NULL;
 }
 
@@ -305,19 +340,20 @@ static mc_status connect_and_serve(mc_io_thread *self, mc_error *err) {
     return MC_OK;
 }
 
-mc_status mc_io_thread_start(const mc_worker_options *options, const mc_runtime *runtime,
-                             mc_mailbox *mailbox, mc_io_thread **out, mc_error *err) {
+mc_status mc_io_thread_start(const mc_worker_options *options, const mc_worker_host *host,
+                             const mc_runtime *runtime, mc_mailbox *mailbox, mc_io_thread **out,
+                             mc_error *err) {
     mc_io_thread *self = malloc(sizeof *self);
     if (!self)
         return mc_fail_memory(err);
-    *self = (mc_io_thread){.options = options, .runtime = runtime, .mailbox = mailbox};
+    *self =
+        (mc_io_thread){.options = options, .host = host, .runtime = runtime, .mailbox = mailbox};
     mc_status status = connect_and_serve(self, err);
     if (status == MC_OK) {
         *out = self;
         return MC_OK;
     }
-    mc_worker_connection_close(&self->connection);
-    zsock_destroy(&self->socket);
+    close_connections(self);
     free(self);
     return status;
 }
@@ -327,9 +363,6 @@ void mc_io_thread_destroy(mc_io_thread **io_thread) {
         return;
     pthread_join((*io_thread)->thread, NULL);
     mc_call_header_destroy(&(*io_thread)->header);
-    mc_worker_connection_close(&(*io_thread)->connection);
-    mc_shm_channel_close(&(*io_thread)->channel);
-    zsock_destroy(&(*io_thread)->socket);
     free(*io_thread);
     *io_thread = NULL;
 }

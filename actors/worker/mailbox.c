@@ -250,6 +250,13 @@ void mc_mailbox_notify(mc_mailbox *mailbox) {
     pthread_cond_signal(&mailbox->changed);
 }
 
+void mc_mailbox_wake(mc_mailbox *mailbox) {
+    pthread_mutex_lock(&mailbox->lock);
+    mailbox->is_woken = true;
+    pthread_mutex_unlock(&mailbox->lock);
+    mc_mailbox_notify(mailbox);
+}
+
 static bool is_current(const mc_mailbox *mailbox, mc_value id) {
     return mailbox->current && mailbox->current->incarnation == mailbox->incarnation &&
            mc_value_equal(mailbox->current->id, id);
@@ -351,7 +358,7 @@ static void await_item(mc_mailbox *mailbox, double wait_ms) {
     if (mailbox->queue)
         return;
     struct timespec until = from_now(wait_ms < 0 ? 0 : wait_ms);
-    while (!mailbox->queue && !mailbox->closed) {
+    while (!mailbox->queue && !mailbox->closed && !mailbox->is_woken) {
         if (wait_ms < 0)
             pthread_cond_wait(&mailbox->changed, &mailbox->lock);
         else if (!wait_until(mailbox, &until))
@@ -359,14 +366,16 @@ static void await_item(mc_mailbox *mailbox, double wait_ms) {
     }
 }
 
-mc_inbound *mc_mailbox_next(mc_mailbox *mailbox, double wait_ms, bool *closed) {
+mc_inbound *mc_mailbox_next(mc_mailbox *mailbox, double wait_ms, bool *closed, bool *is_woken) {
     pthread_mutex_lock(&mailbox->lock);
     mailbox->current = NULL;
     await_item(mailbox, wait_ms);
     if (!mailbox->closed && mailbox->queue && mailbox->queue->is_call_batch)
         unpack(mailbox, mailbox->queue);
     *closed = mailbox->closed;
-    mc_inbound *item = *closed ? NULL : mailbox->queue;
+    *is_woken = mailbox->is_woken;
+    mailbox->is_woken = false;
+    mc_inbound *item = *closed || *is_woken ? NULL : mailbox->queue;
     if (item) {
         DL_DELETE(mailbox->queue, item);
         DL_APPEND(mailbox->running, item);

@@ -35,7 +35,7 @@ typedef struct {
     bool gathering;   /* the I/O thread will look again within MC_GATHER_MS */
     bool has_backlog; /* calls have come faster than they ran, since it last looked */
     int64_t incarnation;
-    bool closed;
+    bool closed, is_woken;
     mc_error outcome;
     _Atomic int64_t tensor_bytes; /* resident, as of the last call */
 
@@ -57,6 +57,9 @@ void mc_mailbox_close(mc_mailbox *mailbox, const mc_error *why);
 void mc_mailbox_add(mc_mailbox *mailbox, mc_inbound *item);
 void mc_mailbox_notify(mc_mailbox *mailbox);
 void mc_mailbox_respond(mc_mailbox *mailbox, mc_inbound *answer);
+
+/* Makes mc_mailbox_next return once without an item. */
+void mc_mailbox_wake(mc_mailbox *mailbox);
 
 /* A call that has not started is answered at once. */
 void mc_mailbox_abort(mc_mailbox *mailbox, mc_value id, const mc_error *why);
@@ -81,9 +84,9 @@ mc_outgoing *mc_mailbox_take_outgoing(mc_mailbox *mailbox, bool *closed, bool *g
 /* Takes what the `welcome` record says of results. */
 void mc_mailbox_configure(mc_mailbox *mailbox, mc_value welcome);
 
-/* Blocks for the next item, which becomes the current one. NULL once the mailbox has closed, or
- * with `wait_ms` at 0 or more, after that long. */
-mc_inbound *mc_mailbox_next(mc_mailbox *mailbox, double wait_ms, bool *closed);
+/* Blocks for the next item, which becomes the current one. NULL once the mailbox has closed, when
+ * it is woken, or with `wait_ms` at 0 or more, after that long. */
+mc_inbound *mc_mailbox_next(mc_mailbox *mailbox, double wait_ms, bool *closed, bool *is_woken);
 
 /* Before the current call sends a value that may be large: asks the broker for room if it is, and
  * blocks for the answer. So what the broker would refuse is never sent. `use` is "result" or

@@ -4,6 +4,7 @@
 #include "actors/plugin/plugin.h"
 #include "actors/runtime/device.h"
 #include "actors/worker/completion_thread.h"
+#include "actors/worker/host.h"
 #include "actors/worker/io_thread.h"
 
 #include "codec/base/log.h"
@@ -15,6 +16,7 @@ enum { IDLE_MS = 2000, LONG_IDLE_MS = 60000 };
 typedef struct {
     mc_runtime runtime;
     mc_mailbox mailbox;
+    const mc_worker_host *host; /* or NULL */
     mc_completion_thread
         *completion_thread; /* NULL on a back end whose work is done when a call returns */
 } worker;
@@ -42,6 +44,10 @@ static mc_status run_call(worker *self, mc_inbound *item, mc_call *call, mc_erro
     return mc_call_fetch_result(call, err);
 }
 
+static bool goes_on(const worker *self, bool is_woken) {
+    return !self->host || self->host->goes_on(self->host->context, is_woken);
+}
+
 static void serve_call(worker *self, mc_inbound *item) {
     mc_backend *backend = self->runtime.backend;
     mc_call call = {.runtime = &self->runtime, .arena = item->arena};
@@ -52,6 +58,10 @@ static void serve_call(worker *self, mc_inbound *item) {
     item->error_detail = status ? call.error_detail : NULL;
     atomic_store_explicit(&self->mailbox.tensor_bytes, (int64_t)self->runtime.resident.bytes,
                           memory_order_relaxed);
+    if (status == MC_WORKER_LOST && !goes_on(self, false)) {
+        mc_mailbox_discard(&self->mailbox, item); /* the broker ends it, and may try it elsewhere */
+        return;
+    }
     if (status == MC_OK && self->completion_thread)
         status = backend->mark(backend, &mark, &err);
     if (status == MC_OK && self->completion_thread) {
@@ -82,10 +92,11 @@ static int trim(mc_backend *backend, int waited_ms) {
 }
 
 static void serve(worker *self) {
-    bool closed = false;
-    for (int wait_ms = IDLE_MS; !closed;) {
-        mc_inbound *item = mc_mailbox_next(&self->mailbox, wait_ms, &closed);
-        wait_ms = item ? IDLE_MS : trim(self->runtime.backend, wait_ms);
+    bool closed = false, is_woken = false;
+    for (int wait_ms = IDLE_MS; !closed && goes_on(self, is_woken);) {
+        mc_inbound *item = mc_mailbox_next(&self->mailbox, wait_ms, &closed, &is_woken);
+        if (!is_woken)
+            wait_ms = item ? IDLE_MS : trim(self->runtime.backend, wait_ms);
         if (item && !item->header) {
             take_welcome(self, item);
         } else if (item) {
@@ -97,19 +108,18 @@ static void serve(worker *self) {
 static mc_status work(worker *self, const mc_worker_options *options, mc_error *err) {
     mc_backend *backend = self->runtime.backend;
     mc_io_thread *io_thread = NULL;
-    MC_TRY(mc_plugins_load(options->plugins, options->plugin_count, &self->runtime.actors.plugins,
-                           err));
-    MC_TRY(mc_plugins_create(self->runtime.actors.plugins, &self->runtime, err));
     MC_TRY(mc_mailbox_init(&self->mailbox, err));
     self->runtime.broker = &self->mailbox.broker;
     mc_status status = backend->mark ? mc_completion_thread_start(backend, &self->mailbox,
                                                                   &self->completion_thread, err)
                                      : MC_OK;
     if (status == MC_OK)
-        status = mc_io_thread_start(options, &self->runtime, &self->mailbox, &io_thread, err);
+        status = mc_io_thread_start(options, self->host, &self->runtime, &self->mailbox, &io_thread,
+                                    err);
     if (status == MC_OK)
         serve(self);
     mc_completion_thread_destroy(&self->completion_thread);
+    mc_mailbox_close(&self->mailbox, NULL);
     mc_io_thread_destroy(&io_thread);
     if (status == MC_OK && self->mailbox.outcome.code) {
         *err = self->mailbox.outcome;
@@ -119,6 +129,13 @@ static mc_status work(worker *self, const mc_worker_options *options, mc_error *
     return status;
 }
 
+static mc_status work_with_plugins(worker *self, const mc_worker_options *options, mc_error *err) {
+    MC_TRY(mc_plugins_load(options->plugins, options->plugin_count, &self->runtime.actors.plugins,
+                           err));
+    MC_TRY(mc_plugins_create(self->runtime.actors.plugins, &self->runtime, err));
+    return work(self, options, err);
+}
+
 mc_status mc_worker_run(const mc_worker_options *options, mc_error *err) {
     worker self = {.runtime = {.rank = options->rank, .actors = mc_builtin_actors_with(NULL)}};
     mc_log_as(options->mesh, options->rank);
@@ -126,9 +143,19 @@ mc_status mc_worker_run(const mc_worker_options *options, mc_error *err) {
     if (options->rank == 0 && strcmp(options->device, "auto") == 0 &&
         self.runtime.backend->device == MC_DEVICE_CPU && mc_device_count_gpus(err) == 0)
         mc_log("devices: auto takes the CPU: %s", err->text);
-    mc_status status = work(&self, options, err);
+    mc_status status = work_with_plugins(&self, options, err);
     mc_plugins_destroy(&self.runtime.actors.plugins);
     mc_runtime_clear(&self.runtime);
     self.runtime.backend->destroy(self.runtime.backend);
+    return status;
+}
+
+mc_status mc_worker_run_hosted(const mc_worker_options *options, mc_backend *backend,
+                               const mc_worker_host *host, mc_error *err) {
+    worker self = {.runtime = {.rank = options->rank, .backend = backend, .actors = host->actors},
+                   .host = host};
+    mc_log_as(options->mesh, options->rank);
+    mc_status status = work(&self, options, err);
+    mc_runtime_clear(&self.runtime);
     return status;
 }

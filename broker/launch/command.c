@@ -1,6 +1,7 @@
 #include "broker/launch/command.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #define PREFIX MC_WORKER_VARIABLE_PREFIX
@@ -38,6 +39,16 @@ static const char *const *environment_with(mc_arena *arena, mc_value env) {
     return all;
 }
 
+/* For a Python program's time before `serve`: its prints appear at once, and a crash shows where.
+ */
+static mc_value with_python_defaults(mc_arena *arena, mc_value env) {
+    static const char *const names[] = {"PYTHONUNBUFFERED", "PYTHONFAULTHANDLER"};
+    for (size_t i = 0; i < MC_COUNT(names); i++)
+        if (!getenv(names[i]) && !mc_map_has_key(env, names[i]))
+            env = mc_map_with(arena, env, names[i], mc_str("1"));
+    return env;
+}
+
 static mc_value with_options(mc_arena *arena, mc_value env, const mc_worker_options *options,
                              const char *rank) {
     env = mc_map_with(arena, env, PREFIX "CONNECT", mc_str(options->endpoint));
@@ -68,7 +79,7 @@ mc_status mc_command_for(mc_arena *arena, const char *program, const char *const
     char rank[16];
     snprintf(rank, sizeof rank, "%d", options->rank);
     if (own)
-        env = with_options(arena, env, options, rank);
+        env = with_options(arena, with_python_defaults(arena, env), options, rank);
     *out = (mc_command){.argv = own ? own : flags_for(arena, program, options, rank),
                         .environment = environment_with(arena, env)};
     return mc_arena_check(arena, err);

@@ -150,7 +150,8 @@ static mc_status check_for_mesh(plugin_check asked, const mc_mesh_config *mesh, 
     asked.plugins = mesh->plugins;
     asked.plugin_count = mesh->plugin_count;
     mc_status status = run_check(&asked, err);
-    return status == MC_UNKNOWN_ACTOR && mesh->launch == MC_LAUNCH_EXTERNAL ? MC_OK : status;
+    bool may_add_actors = mesh->command || mesh->launch == MC_LAUNCH_EXTERNAL;
+    return status == MC_UNKNOWN_ACTOR && may_add_actors ? MC_OK : status;
 }
 
 /* A program's step must suit some mesh. One that knows its actor has the more telling error. */
@@ -178,8 +179,8 @@ static mc_status check_step(const void *context, mc_value step, mc_step_place pl
     return mesh->command ? MC_OK : check_for_mesh(asked, mesh, err);
 }
 
-/* A program is judged by the meshes that have all of its ops. Those of an external mesh may be
- * unknown here, and then its workers check each batch. */
+/* A program is judged by the meshes that have all of its ops. Those of a command or an external
+ * mesh may be unknown here, and then its workers check each batch. */
 static mc_status check_program(const void *context, mc_value steps, bool is_batched,
                                const mc_config *config, uint32_t *fault, mc_error *err) {
     mc_status status = MC_OK;

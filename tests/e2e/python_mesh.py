@@ -66,11 +66,6 @@ def place(ctx):
     return [ctx.rank, ctx.cast_rank, ctx.coords, ctx.shape, ctx.device, ctx.meta]
 
 
-@actor.op
-def owner(x):
-    return type(base_of(x)).__name__
-
-
 @actor.op(stateful=True, name="count")
 def add_one():
     return np.add(counter, 1, out=counter)

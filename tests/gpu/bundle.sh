@@ -5,7 +5,7 @@ set -euo pipefail
 
 programs=(meshcast libmeshcast_cuda.so test_cuda_jobs test_cuda_linear test_cuda_hopper test_cuda_memory
     test_cuda_group test_cuda_passes test_cuda_probes bench_cuda libdark_frame.so libgain.so
-    libmock_model.so libprobe.so)
+    libmock_model.so libprobe.so python/meshcast/_runtime.abi3.so)
 most_mib=40
 
 # glibc and the compiler's runtime stay the host's, as NVIDIA's libraries are loaded beside them.
@@ -26,12 +26,14 @@ done
 blas=$(cc -print-file-name=libopenblas.so.0) # loaded at run time, so ldd does not list it
 [[ -f $blas ]] || fail "OpenBLAS is not installed, and the CPU reference needs it"
 if [[ -f $out/run.sh && -f $out/libmeshcast_cuda.so ]]; then
-    rm -rf -- "${out:?}/tests"
+    rm -rf -- "${out:?}/tests" "$out/python"
 elif [[ -e $out && -n $(ls -A -- "$out") ]]; then
     fail "$out is neither empty nor a bundle"
 fi
 
-mkdir -p -- "$out"
+mkdir -p -- "$out/python"
+tar -C "$build/python" -ch --exclude __pycache__ --exclude '*.so' meshcast | tar -C "$out/python" -x
+ln -sf ../../libmeshcast_cuda.so "$out/python/meshcast/"
 for program in "${programs[@]}"; do
     strip -o "$out/$program" -- "$build/$program"
 done

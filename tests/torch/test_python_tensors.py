@@ -17,6 +17,10 @@ WORKER = """
 import meshcast
 actor = meshcast.Actor("nn", tensors="torch")
 actor.op(name="softmax")(lambda x: x.requires_grad_().softmax(-1))
+actor.op(name="same")(lambda x: x)
+actor.op(name="written")(lambda x: x.add_(1))
+actor.op(name="layer")(lambda ctx, x, w: ctx.run("linear", x=x.T, weight=w).relu_())
+actor.op(name="cast")(lambda ctx, x: ctx.run("to_float8_dynamic", x=x, block=[1, 0]).dequantize())
 meshcast.serve(actor)
 """
 
@@ -100,3 +104,21 @@ def test_a_worker_computes_in_pytorch(client):
     x = torch.randn(64, 256).bfloat16()
     y = client.call("nn.softmax", {"x": x}, mesh="python", split={"x": 0}, join=0)
     assert torch.equal(y, x.softmax(-1))
+
+
+@pytest.mark.parametrize("name", _tensors.DTYPES)
+def test_a_worker_gets_every_dtype_by_dlpack(client, name):
+    x = sample(name)
+    sent = [x, x[0, 0], x[:0], x.repeat(8, 1)]
+    for want, got in zip(sent, client.call("nn.same", {"x": sent}, mesh="python")[0], strict=True):
+        assert (got.dtype, got.shape, raw(got)) == (want.dtype, want.shape, raw(want))
+
+
+def test_a_worker_passes_tensors_to_built_in_ops(client):
+    x, w = torch.randn(512, 512), torch.randn(8, 512)
+    for y in client.call("nn.written", {"x": x}, mesh="python"):
+        assert torch.equal(y, x + 1)
+    y = client.call("nn.layer", {"x": x, "w": w}, mesh="python", mode="first")
+    assert torch.allclose(y, (x.T @ w.T).relu(), atol=1e-3)
+    y = client.call("nn.cast", {"x": x}, mesh="python", mode="first")
+    assert torch.allclose(y, x, rtol=0.07, atol=0.01)

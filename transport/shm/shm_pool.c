@@ -236,6 +236,43 @@ bool mc_shm_borrow(int fd, uint64_t offset, uint64_t size, mc_bytes *out) {
     return mapped || read_copy(fd, offset, size, out);
 }
 
+typedef struct {
+    mc_buffer base;
+    mc_buffer *lease; /* pages that have not been written to are still the block's */
+    void *data;
+    size_t size;
+} private_mapping;
+
+static void end_private_mapping(mc_buffer *buffer) {
+    private_mapping *mapping = (private_mapping *)buffer;
+    munmap(mapping->data, mapping->size);
+    mc_buffer_unref(mapping->lease);
+    free(mapping);
+}
+
+/* A leased block's place and descriptor do not change, so this needs no lock. */
+bool mc_shm_copy_on_write(mc_bytes bytes, mc_bytes *out) {
+    if (!bytes.owner || bytes.owner->release != end_lease)
+        return false;
+    const block *of = ((lease *)bytes.owner)->of;
+    size_t offset = (size_t)(bytes.data - of->data), lead = offset % (size_t)getpagesize();
+    size_t size = lead + bytes.size;
+    private_mapping *made = malloc(sizeof *made);
+    uint8_t *data =
+        made ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, of->fd, (off_t)(offset - lead))
+             : MAP_FAILED;
+    if (data == MAP_FAILED) {
+        free(made);
+        return false;
+    }
+    *made = (private_mapping){.base = {.refs = 1, .release = end_private_mapping},
+                              .lease = mc_buffer_ref(bytes.owner),
+                              .data = data,
+                              .size = size};
+    *out = (mc_bytes){&made->base, data + lead, bytes.size};
+    return true;
+}
+
 void mc_shm_trim(void) {
     pthread_mutex_lock(&lock);
     close_idle(now());

@@ -20,6 +20,11 @@ int mc_shm_lend(mc_bytes bytes, uint64_t *offset);
 /* Part of another's block, read-only. The caller still closes `fd`. False if it is no block. */
 bool mc_shm_borrow(int fd, uint64_t offset, uint64_t size, mc_bytes *out);
 
+/* The bytes of a block again, in a private mapping that may be written to: the kernel copies each
+ * page at its first write. It holds the block meanwhile. False if they lie in none, or on failure.
+ */
+bool mc_shm_copy_on_write(mc_bytes bytes, mc_bytes *out);
+
 /* Lets go of every block that this process is not using. */
 void mc_shm_trim(void);
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import PATIENCE_S, PROGRAM, eventually, mesh, normal
-from python_mesh import ENV, external, kill, python_mesh
+from python_mesh import ENV, kill, python_mesh
 from secured import run, workers_endpoint
 
 import meshcast
@@ -191,15 +191,6 @@ def test_read_only_temporary_folders(up):
     nowhere = read_only("/tmp", "/dev/shm")
     told = run("up", "--listen", "tcp://127.0.0.1:*", env=env, prefix=nowhere, status=1).stderr
     assert "set TMPDIR" in told and "/tmp: Read-only file system" in told
-
-
-def test_an_external_python_worker_uses_tmpdir(up, tmpdir_variable):
-    config = "workers_listen: tcp://127.0.0.1:*\n" + mesh("w=1", launch="external")
-    broker = up(config, wait=False)
-    with external(workers_endpoint(broker), 0, TMPDIR=str(tmpdir_variable)):
-        broker.wait_until_ready()
-        assert len(list(tmpdir_variable.iterdir())) == 1
-    eventually(lambda: not list(tmpdir_variable.iterdir()))
 
 
 def test_a_broker_leaves_its_successors_socket_file(up, tmp_path):

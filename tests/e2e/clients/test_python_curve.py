@@ -84,9 +84,10 @@ def test_keys_for_a_broker_that_has_none(up, folder):
 
 @pytest.mark.usefixtures("broker")
 def test_a_refused_worker_raises(folder):
-    keys = {"key": folder / "client.key_secret", "broker_key": folder / "broker.key"}
-    with pytest.raises(meshcast.Error, match="denied: .*does not allow the key"):
-        meshcast.serve(connect=f"ipc://{folder}/link", mesh="far", rank=0, **keys)
+    env = {"MESHCAST_WORKER_MESH": "far", **variables(folder, "client")}
+    with external(f"ipc://{folder}/link", 0, **env) as worker:
+        last_line = worker.communicate(timeout=PATIENCE_S)[1].splitlines()[-1]
+    assert "Error: denied: " in last_line and "refused the key" in last_line
 
 
 def test_a_wrong_file_is_named(folder):

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 import zmq
 from harness import PATIENCE_S, Broker, eventually, mesh, normal, stop_process, tensor
-from python_mesh import ENV, base_of, kill, python_mesh
+from python_mesh import ENV, base_of, kill
 
 import meshcast
 from meshcast import _blocks, _channel
@@ -143,12 +143,6 @@ def test_frames_serve_where_nothing_can_be_shared(broker, monkeypatch, cause):
     monkeypatch.setattr(*changes[cause])
     with joined(broker) as client:
         assert all(check_echo(client) for _ in range(3)) and not holds_blocks()
-
-
-def test_python_workers_get_frames_from_a_client_that_shares(up):
-    with joined(up(python_mesh("gpu=1"), env=ENV)) as client:
-        assert (client.call("t.scale", {"x": filled(2)}, **ONE) == 4).all()
-        assert holds_blocks() and not holds_blocks(worker_pids(client)[0])
 
 
 def test_split_and_join(client):

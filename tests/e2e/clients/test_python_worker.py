@@ -3,10 +3,8 @@
 import os
 import signal
 
-import msgpack
 import numpy as np
 import pytest
-import zmq
 from harness import (
     DEADLINES_MS,
     PATIENCE_S,
@@ -14,7 +12,6 @@ from harness import (
     eventually,
     mesh,
     normal,
-    open_socket,
     stop_process,
 )
 from python_mesh import ENV, external, kill, python_mesh
@@ -48,7 +45,6 @@ def test_arrays_go_in_and_out(client):
     y = client.call("t.scale", {"x": x, b"factor": 3, "unset": None}, split={"x": 0}, join=0)
     np.testing.assert_array_equal(y, x * 3)
     assert client.call("t.scale", {"x": 4, "factor": None}, mode="first") == 8
-    assert list(client.call("t.owner", {"x": x}, split={"x": 0})) == ["Frame"] * 4
 
 
 @pytest.mark.parametrize("select", ["", "gpu=1", "host=1:,gpu=:", "view(a=1,b=4,c=1)|b=1::2", "?"])
@@ -211,7 +207,8 @@ def test_an_external_worker_with_a_stuck_handler_exits_even_if_that_holds_the_gi
             for rank, op in enumerate(["t.nap", "t.hold_gil"]):
                 hang(client, op, f"gpu={rank}")
         for worker, status in (napping, 1), (holding, -signal.SIGKILL):
-            assert "was stuck in a call" in worker.communicate(timeout=PATIENCE_S)[1]
+            log = worker.communicate(timeout=PATIENCE_S)[1]
+            assert "was stuck in a call" in log and ("in nap" in log) == (worker is napping)
             assert worker.returncode == status
 
 
@@ -251,24 +248,3 @@ def test_an_oversized_result_is_refused_by_its_worker(up):
     client = up("limits: {message_bytes: 1MiB}\n" + python_mesh("w=1"), env=ENV).client()
     assert client.fails("too_large", "is 1048576", "t.count")["error"]["rank"] == 0
     assert client.workers()[0]["fault"] is None
-
-
-@pytest.mark.parametrize("asked", [True, None])
-def test_it_gives_the_time_of_every_call_if_the_broker_asks(tmp_path, asked):
-    link = f"ipc://{tmp_path}/link"
-    whole = {"labels": [], "sizes": [], "strides": [], "offset": 0}
-    call = {"type": "call", "id": 1, "actor": "worker", "op": "echo", "args": {}, "slice": whole}
-    with open_socket(zmq.ROUTER) as broker, external(link, 0):
-        broker.bind(link)
-
-        def receive(kind):
-            while True:
-                address, frame = broker.recv_multipart()
-                if (record := msgpack.unpackb(frame))["type"] == kind:
-                    return address, record
-
-        address, hello = receive("hello")
-        assert "times" in hello["capabilities"]
-        for record in {"type": "welcome", "times": asked}, call:
-            broker.send_multipart([address, msgpack.packb(record)])
-        assert ("compute_us" in receive("result")[1]) == bool(asked)

@@ -77,7 +77,7 @@ def test_the_plain_worker(up):
     [
         ("protocol.md", PLAIN / "client.py"),
         ("workers.md", PLAIN / "worker.py"),
-        ("python.md", PYTHON / "worker.py"),
+        ("python-actors.md", PYTHON / "worker.py"),
     ],
 )
 def test_the_docs_show_the_examples_as_they_are(page, example):

@@ -225,7 +225,7 @@ RESTART_PLANTS = [
     ),
     (
         "a rank changes over while a keep is pending on its peers",
-        "the state rule",
+        "the service rule",
         ("restart/rolling.c", "worker, MC_NEVER);", "worker, 0);"),
     ),
     (
@@ -254,7 +254,7 @@ RESTART_PLANTS = [
     ),
     (
         "a collective op is aborted on the ranks that are late",
-        "the collective rule",
+        "the service rule",
         ("calls/collective_op.c", "return task->is_inside && may_be", "return false && may_be"),
     ),
     (

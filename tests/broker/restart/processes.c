@@ -112,8 +112,7 @@ static mc_value run_handler(process *self, const job *first) {
     }
     if (!is_init)
         check_run(self, first->call);
-    if (mc_map_get(args, "store").kind)
-        self->variable = mc_map_get(args, "n").integer;
+    store(&self->stored, args);
     return mc_nil();
 }
 

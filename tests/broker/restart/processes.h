@@ -1,8 +1,8 @@
 /* Stand-in processes for the rig, of which a rank can have several at one time.
  *
- * Each has the version of the code that it was launched with, and one variable. A call's `args` say
- * what it does: `store` sets the variable, `meets` is an exchange along the label b, and `posts`
- * makes it a collective op, which fails first on the ranks in the bit set `fails`. */
+ * Each has the version of the code that it was launched with, and variables. A call's `args` say
+ * what it does: `store` names a variable to set, `meets` is an exchange along the label b, and
+ * `posts` makes it a collective op, which fails first on the ranks in the bit set `fails`. */
 #ifndef MC_TESTS_BROKER_RESTART_PROCESSES_H
 #define MC_TESTS_BROKER_RESTART_PROCESSES_H
 
@@ -22,11 +22,23 @@ typedef struct {
     bool has_asked, waits;
 } job;
 
+/* Each holds the number of a request: the last that stored anything, and the last of each name. */
+typedef struct {
+    int64_t values[3];
+} variables;
+
+static inline void store(variables *into, mc_value args) {
+    mc_value name = mc_map_get(args, "store");
+    if (name.kind)
+        into->values[0] = into->values[name.integer] = mc_map_get(args, "n").integer;
+}
+
 typedef struct {
     bool exists, said_hello, is_told_to_end, ignores_sigterm;
     int32_t number, rank, life, version;
     code_flaw flaw;
-    int64_t round, variable, pinged_at_ms;
+    int64_t round, pinged_at_ms;
+    variables stored;
     int posts; /* to a library that pairs the nth of each rank */
     rig_queue inbox;
     int job_count;

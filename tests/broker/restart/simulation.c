@@ -24,8 +24,8 @@ static struct {
     bool crashes, has_collective_ops;
     bool is_lossy; /* a process has been lost, or may be */
     bool is_restarting, was_cancelled, has_met;
-    int32_t lives_before;           /* the restart */
-    int64_t variables[RIG_WORKERS]; /* as one process for each rank would have them */
+    int32_t lives_before;          /* the restart */
+    variables stored[RIG_WORKERS]; /* as one process for each rank would have them */
     struct {
         int64_t round, requests[MOST_POSTS];
     } library;
@@ -71,14 +71,14 @@ void check_run(const process *self, mc_value call) {
         return;
     }
     told->ran |= 1U << self->rank;
-    rule(state, run.is_lossy || self->variable == run.variables[self->rank],
-         "rank %d serves with the value of request %d, not %d", self->rank, (int)self->variable,
-         (int)run.variables[self->rank]);
-    if (stores)
-        run.variables[self->rank] = id;
+    for (size_t i = 0; !run.is_lossy && i < MC_COUNT(self->stored.values); i++)
+        rule(state, self->stored.values[i] == run.stored[self->rank].values[i],
+             "rank %d serves with the value of request %d, not %d", self->rank,
+             (int)self->stored.values[i], (int)run.stored[self->rank].values[i]);
+    store(&run.stored[self->rank], args);
 }
 
-/* A rank that crashed starts with the newest code, and a failed restart may leave teams apart. */
+/* A rank that crashed starts with the newest code. */
 void check_versions(mc_value versions) {
     for (uint32_t i = 1; i < versions.size; i++)
         rule(team, run.is_lossy || mc_value_equal(versions.items[0], versions.items[i]),
@@ -122,14 +122,13 @@ static void send_collective_op(void) {
     send_request("", "call", keys, args, fails || timeout_ms < RIG_TIMEOUT_MS);
 }
 
-/* Both names set the one variable, so their order shows. */
 static void send_any_request(void) {
     static const char *const selections[] = {"", "?", "?", "a=?", "a=1", "b=2", "a=0,b=0"};
     int64_t kind = mc_sample_int(dice, 0, 9);
     if (kind == 0)
         send_request("", "call", "'keep':'x',", "'store':1,", false);
     else if (kind == 1)
-        send_request("b=0", "call", "'keep':'y',", "'store':1,", false);
+        send_request("b=0", "call", "'keep':'y',", "'store':2,", false);
     else if (kind == 2 && run.has_met)
         send_request("a=?", "call", "", "'meets':1,", false);
     else if (kind < 6 && run.has_collective_ops)

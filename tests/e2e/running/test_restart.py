@@ -97,8 +97,8 @@ def in_background(*loops):
         raise errors[0]
 
 
-def resident_kib(pid):
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") >> 10
+def resident_kib(pid, kind):
+    return int(re.search(rf"Rss{kind}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
 
 @pytest.mark.parametrize(
@@ -155,14 +155,17 @@ def test_restarts_under_load_lose_repeat_and_fail_nothing(tmp_path, keys):
                 result = broker.control.call("broker.restart")
                 assert result == {"replaced": {"main": 4}, "skipped": []}
                 assert "launch" in keys or not any(map(is_running, before))
-                sizes.append(resident_kib(broker.process.pid))
+                sizes.append(resident_kib(broker.process.pid, "Anon"))
         print(counts, "KiB:", sizes)
         status = broker.control.call("broker.status")
         assert all(counts.values())
         assert [status["counters"][key] for key in ("errors", "refused", "workers_lost")] == [0] * 3
         assert [worker["restarts"] for worker in broker.control.workers()] == [restarts] * 4
         assert broker.status()["out"] == counts["streamed"]
-        assert restarts < 20 or sizes[-1] < 1.1 * sizes[restarts // 2]
+        if restarts >= 20:
+            assert sizes[-1] < sizes[restarts // 2] + 2048
+            # It keeps the old workers' shared memory mapped for a few seconds.
+            eventually(lambda: resident_kib(broker.process.pid, "Shmem") == 0)
 
 
 def test_the_old_worker_serves_while_the_new_one_loads(versioned):

@@ -9,7 +9,7 @@ TORCH_PYTHON := .venv-torch/bin/python
 
 BUILD_PACKAGES := build-essential cmake pkg-config libzmq3-dev libczmq-dev libmsgpack-dev \
 	libyaml-dev libjansson-dev uthash-dev libopenblas-dev libgoogle-perftools-dev \
-	libmicrohttpd-dev libpng-dev zlib1g-dev liblz4-dev libkissfft-dev libsqlite3-dev python3-dev
+	libmicrohttpd-dev libpng-dev zlib1g-dev liblz4-dev libcbor-dev libkissfft-dev libsqlite3-dev python3-dev
 TEST_PACKAGES := libcmocka-dev libnats-dev openmpi-bin mpich locales iproute2
 JAVA_PACKAGES := default-jdk-headless libjeromq-java libmsgpack-java
 LANGUAGE_PACKAGES := libdata-messagepack-perl libzmq-ffi-perl luajit lua-messagepack php-cli \

@@ -1,8 +1,8 @@
 add_subdirectory(metrics)
 
-mc_sources(sources config/*.c config/sections/*.c pipeline/formats/*.c)
+mc_sources(sources config/*.c config/sections/*.c pipeline/formats/*.c pipeline/formats/parts/*.c)
 add_library(mc_config STATIC ${sources})
-target_link_libraries(mc_config PUBLIC mc_codec PRIVATE mc_files mc_json mc_transport mc_yaml)
+target_link_libraries(mc_config PUBLIC mc_codec PRIVATE mc_cbor mc_compression mc_files mc_json mc_transport mc_yaml)
 
 mc_sources(sources core/*.c core/*/*.c pipeline/*.c)
 add_library(mc_core STATIC ${sources})

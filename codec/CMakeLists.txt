@@ -9,6 +9,9 @@ target_link_libraries(mc_public_value PUBLIC mc_codec)
 add_library(mc_json STATIC value/json.c)
 target_link_libraries(mc_json PUBLIC mc_codec PRIVATE PkgConfig::MC_JANSSON)
 
+add_library(mc_cbor STATIC value/cbor.c)
+target_link_libraries(mc_cbor PUBLIC mc_codec PRIVATE PkgConfig::MC_CBOR)
+
 add_library(mc_yaml STATIC value/yaml.c)
 target_link_libraries(mc_yaml PUBLIC mc_codec PRIVATE PkgConfig::MC_YAML)
 

@@ -68,6 +68,11 @@ static mc_status check_header(const mc_compressed *input, mc_error *err) {
 
 mc_status mc_compressed_check(const mc_compressed *input, mc_error *err) {
     assert(input->element_bytes && input->array_bytes % input->element_bytes == 0);
+    if (input->compression == MC_UNCOMPRESSED && input->size != input->array_bytes)
+        return mc_fail(err, MC_BAD_ARGUMENT, "it has %zu bytes, but dtype and shape give %zu",
+                       input->size, input->array_bytes);
+    if (input->compression == MC_UNCOMPRESSED)
+        return MC_OK;
     if (has_header(input))
         MC_TRY(check_header(input, err));
     if (input->size == 0 || input->array_bytes / MOST_GROWTH > input->size)
@@ -164,5 +169,27 @@ static mc_status read_bare(const mc_compressed *input, uint8_t *to, mc_error *er
 
 mc_status mc_decompress(const mc_compressed *input, uint8_t *to, mc_error *err) {
     MC_TRY(mc_compressed_check(input, err));
-    return has_header(input) ? read_framed(input, to, err) : read_bare(input, to, err);
+    if (input->compression != MC_UNCOMPRESSED)
+        return has_header(input) ? read_framed(input, to, err) : read_bare(input, to, err);
+    if (input->size)
+        memcpy(to, input->data, input->size);
+    return MC_OK;
+}
+
+#define SWAP_EACH(bits)                                                                            \
+    for (size_t at = 0; at < size; at += (bits) / 8) {                                             \
+        uint##bits##_t element;                                                                    \
+        memcpy(&element, data + at, sizeof element);                                               \
+        element = __builtin_bswap##bits(element);                                                  \
+        memcpy(data + at, &element, sizeof element);                                               \
+    }
+
+void mc_swap_bytes(uint8_t *data, size_t size, size_t width) {
+    assert(width <= 8 && size % width == 0);
+    if (width == 2)
+        SWAP_EACH(16)
+    if (width == 4)
+        SWAP_EACH(32)
+    if (width == 8)
+        SWAP_EACH(64)
 }

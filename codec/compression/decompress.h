@@ -13,7 +13,9 @@ typedef enum {
     MC_BSLZ4,
     /* A header and blocks, of which those that did not shrink are stored as they are. Or one bare
      * block, which may follow the array's size in 4 bytes of either order. */
-    MC_LZ4
+    MC_LZ4,
+    /* The array's own bytes. */
+    MC_UNCOMPRESSED
 } mc_compression;
 
 typedef struct {
@@ -29,5 +31,8 @@ mc_status mc_compressed_check(const mc_compressed *input, mc_error *err);
 /* Fills all `array_bytes` of `to`, or fails: with MC_BAD_ARGUMENT, or for want of a block's worth
  * of memory. */
 mc_status mc_decompress(const mc_compressed *input, uint8_t *to, mc_error *err);
+
+/* Reverses the bytes of each element in place. `width` is 1, 2, 4 or 8. */
+void mc_swap_bytes(uint8_t *data, size_t size, size_t width);
 
 #endif

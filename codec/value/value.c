@@ -215,6 +215,14 @@ mc_status mc_as_bool(mc_value value, const char *name, bool *out, mc_error *err)
     return MC_OK;
 }
 
+mc_status mc_as_unsigned(mc_value value, const char *name, uint64_t *out, mc_error *err) {
+    int64_t small = 0;
+    if (value.kind != MC_BIG)
+        MC_TRY(mc_as_int(value, name, 0, INT64_MAX, &small, err));
+    *out = value.kind == MC_BIG ? value.big : (uint64_t)small;
+    return MC_OK;
+}
+
 mc_status mc_as_real(mc_value value, const char *name, double *out, mc_error *err) {
     if (value.kind != MC_INT && value.kind != MC_BIG && value.kind != MC_REAL &&
         value.kind != MC_SINGLE)

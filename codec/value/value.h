@@ -57,6 +57,9 @@ static inline mc_value mc_bool(bool x) {
 static inline mc_value mc_int(int64_t x) {
     return (mc_value){.kind = MC_INT, .integer = x};
 }
+static inline mc_value mc_unsigned(uint64_t x) {
+    return (mc_value){.kind = x > INT64_MAX ? MC_BIG : MC_INT, .big = x};
+}
 static inline mc_value mc_real(double x) {
     return (mc_value){.kind = MC_REAL, .real = x};
 }
@@ -175,6 +178,7 @@ const char *mc_value_kind_name(mc_value value);
 mc_status mc_as_bool(mc_value value, const char *name, bool *out, mc_error *err);
 mc_status mc_as_int(mc_value value, const char *name, int64_t min, int64_t max, int64_t *out,
                     mc_error *err);
+mc_status mc_as_unsigned(mc_value value, const char *name, uint64_t *out, mc_error *err);
 mc_status mc_as_real(mc_value value, const char *name, double *out, mc_error *err);
 mc_status mc_as_text(mc_value value, const char *name, const char **out, mc_error *err);
 mc_status mc_as_dtype(mc_value value, const char *name, mc_dtype *out, mc_error *err);

@@ -1,9 +1,11 @@
+import json
 import os
 import subprocess
 from contextlib import ExitStack
 
 import pytest
-from harness import PROGRAM, Broker
+from harness import PROGRAM, Broker, mesh
+from streams import Pipe, Streams, port
 
 SHIM = PROGRAM.parent / "libmeshcast_cuda_shim.so"
 
@@ -19,6 +21,20 @@ def up(tmp_path_factory):
         def start(config, folder=None, **options):
             folder = folder or tmp_path_factory.mktemp("mesh")
             return stack.enter_context(Broker(folder, config, **options))
+
+        yield start
+
+
+@pytest.fixture
+def pipe(tmp_path):
+    """Starts a pipeline from the keys of its input, and optionally those of its output."""
+    with ExitStack() as stack:
+
+        def start(to=None, steps=(), **keys):
+            pipeline = {"from": port("pull", **keys), "steps": list(steps), "errors": port("push")}
+            pipeline["to"] = port("push", **(to or {}))
+            config = f"{mesh('w=1')}pipelines:\n  p: {json.dumps(pipeline)}\n"
+            return Pipe(stack.enter_context(Streams(tmp_path, config)))
 
         yield start
 

@@ -94,3 +94,33 @@ class Streams(Broker):
         finally:
             for socket in self.sockets:
                 socket.close()
+
+
+class Pipe:
+    """Both ends of a pipeline, and its errors."""
+
+    def __init__(self, streams):
+        self.streams = streams
+        self.producer, self.consumer = streams.producer(), streams.consumer()
+        self.errors = streams.errors()
+
+    def send(self, *frames):
+        self.producer.send_multipart(frames)
+
+    def receive(self):
+        """The next message's `x` and `meta`, from an output in format meshcast."""
+        message = unpack(self.consumer.recv_multipart())
+        return message.get("x"), message["meta"]
+
+    def read(self, *frames):
+        self.send(*frames)
+        return self.receive()
+
+    def refuses(self, text, *frames):
+        """The frames go to `errors` as they are. Gives their `meta`."""
+        self.send(*frames)
+        head, *rest = self.errors.recv_multipart()
+        failure = unpack([head])
+        assert text in failure["error"]["message"]
+        assert rest == list(frames)
+        return failure["meta"]

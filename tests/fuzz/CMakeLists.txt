@@ -2,7 +2,7 @@
 add_library(mc_replay OBJECT replay.c)
 target_link_libraries(mc_replay PRIVATE mc_unit)
 
-foreach(name config decompress expression json messages recording selection tensor_file)
+foreach(name config decompress expression formats json messages recording selection tensor_file)
   add_library(mc_fuzz_${name} OBJECT ${name}.c)
   target_link_libraries(mc_fuzz_${name} PUBLIC mc_unit mc_config mc_files PkgConfig::MC_ZLIB)
   mc_test(fuzz_${name} LIBS mc_fuzz_${name} mc_replay)

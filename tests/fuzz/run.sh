@@ -3,9 +3,9 @@
 # that long. Corpora, logs and any input that fails are left in build-fuzz/fuzz/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-seconds=${1:?usage: run.sh SECONDS [messages|selection|config|expression|json|tensor_file|recording|decompress ...]}
+seconds=${1:?usage: run.sh SECONDS [messages|selection|config|expression|formats|json|tensor_file|recording|decompress ...]}
 shift
-(($#)) || set -- messages selection config expression json tensor_file recording decompress
+(($#)) || set -- messages selection config expression formats json tensor_file recording decompress
 build=$(dirname "$PWD")/build-fuzz
 
 cmake -S .. -B "$build" -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DMESHCAST_TESTS=ON \

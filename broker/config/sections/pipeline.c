@@ -261,7 +261,10 @@ static mc_status read_to(mc_loader *in, const mc_yaml *node, void *section) {
     const mc_yaml *item = is_list ? node->first : node;
     for (size_t i = 0; i < pipeline->to_count; i++, item = item->next) {
         MC_TRY(mc_config_output(in, item, false, &pipeline->to[i]));
-        if (!pipeline->to[i].socket.format->carries_any_value && ends_in_float8(in, pipeline))
+        const mc_socket_config *from = &pipeline->from.socket, *to = &pipeline->to[i].socket;
+        if (to->format == from->format && to->format->follow_input)
+            to->format->follow_input(to->format_options, from->format_options);
+        if (!to->format->carries_any_value && ends_in_float8(in, pipeline))
             return mc_config_fault(in, "the last step gives a float8 tensor with scales, which "
                                        "only format meshcast can carry");
     }

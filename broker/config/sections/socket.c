@@ -35,6 +35,8 @@ static mc_status read_format(mc_loader *in, const mc_yaml *node, void *section) 
     int choice;
     MC_TRY(mc_as_choice(mc_config_at(in, node), "format", names, &choice, in->err));
     socket->format = mc_stream_formats[choice];
+    if (!socket->is_input && !socket->format->write)
+        return mc_config_fault(in, "format %s is only for inputs", socket->format->name);
     return MC_OK;
 }
 
@@ -222,6 +224,10 @@ static mc_status read_subscribe(mc_loader *in, const mc_yaml *node, void *sectio
 
 static mc_status check_sequence(mc_loader *in, const mc_yaml *node, void *section) {
     const mc_input_config *input = section;
+    const char *own = input->socket.format->own_sequence;
+    if (own && strcmp(input->sequence, own) != 0)
+        return mc_config_fault(in, "format %s always counts losses by its %s; drop sequence",
+                               input->socket.format->name, own);
     format_list with_meta = {.text = "a format with meta:"};
     for (size_t i = 0; i < mc_stream_format_count; i++)
         if (mc_stream_formats[i]->has_meta)

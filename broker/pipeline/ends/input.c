@@ -55,11 +55,8 @@ static mc_status count_missed(mc_pipeline_input *input, mc_stream_message *messa
     MC_TRY(mc_topic_table_find(&input->sequences, &message->topic, sizeof(topic_sequence), &entry,
                                err));
     topic_sequence *sequence = (topic_sequence *)entry;
-    if (sequence->started && number > sequence->last_number) {
-        int64_t gap = number - sequence->last_number - 1;
-        input->port.missed =
-            gap > INT64_MAX - input->port.missed ? INT64_MAX : input->port.missed + gap;
-    }
+    if (sequence->started && number > sequence->last_number)
+        mc_count_missed(&input->port.missed, (uint64_t)(number - sequence->last_number - 1));
     sequence->started = true;
     sequence->last_number = number;
     return MC_OK;
@@ -126,7 +123,10 @@ static mc_status next_message(mc_pipeline_input *input, mc_arena *arena, mc_stre
 static mc_status next(mc_input_port *port, mc_arena *arena, mc_stream_message *out, mc_error *err) {
     mc_pipeline_input *input = (mc_pipeline_input *)port;
     mc_status status = next_message(input, arena, out, err);
-    bool is_numbered = input->config->sequence && out->frames.count;
+    mc_count_missed(&port->missed, (uint64_t)input->reader.missed);
+    input->reader.missed = 0;
+    bool is_numbered = input->config->sequence && !input->reader.format->own_sequence &&
+                       out->frames.count && !out->is_meta_alone;
     if (is_numbered && status == MC_OK)
         status = count_missed(input, out, err);
     else if (is_numbered) /* a bad message was not missed, and its own fault is the one to report */

@@ -22,10 +22,31 @@ void mc_format_reader_close(mc_format_reader *reader) {
     *reader = (mc_format_reader){0};
 }
 
+static bool has_topic(const mc_stream_format *format, mc_msg *frames) {
+    return format->has_topic ? format->has_topic(frames) : frames->count > format->frame_count;
+}
+
+mc_format_guess_result mc_format_guess(mc_arena *arena, mc_msg *frames) {
+    assert(frames->count > 0);
+    for (size_t i = 0; i < mc_stream_format_count; i++) {
+        const mc_stream_format *format = mc_stream_formats[i];
+        uint32_t skipped = has_topic(format, frames) ? 1 : 0;
+        mc_msg rest = {.count = frames->count - skipped, .many = mc_msg_frames(frames) + skipped};
+        if (!format->recognizes || (format->frame_count && rest.count != format->frame_count) ||
+            !format->recognizes(arena, &rest))
+            continue;
+        return (mc_format_guess_result){
+            .format = format,
+            .has_topic = skipped,
+            .choices = format->list_choices ? format->list_choices(arena, &rest) : mc_nil()};
+    }
+    return (mc_format_guess_result){.format =
+                                        frames->count == 1 ? &mc_raw_format : &mc_frames_format};
+}
+
 static void split_off_topic(const mc_stream_format *format, mc_stream_message *message) {
     mc_msg *all = &message->frames;
-    bool has_topic = format->has_topic ? format->has_topic(all) : all->count > format->frame_count;
-    if (!has_topic)
+    if (!has_topic(format, all))
         return;
     assert(all->count > 1);
     mc_bytes *frames = mc_msg_frames(all);
@@ -34,8 +55,8 @@ static void split_off_topic(const mc_stream_format *format, mc_stream_message *m
     memmove(frames, frames + 1, all->count * sizeof *frames);
 }
 
-mc_status mc_format_read(mc_format_reader *reader, mc_arena *arena, mc_stream_message *message,
-                         mc_error *err) {
+static mc_status check_and_read(mc_format_reader *reader, mc_arena *arena,
+                                mc_stream_message *message, mc_error *err) {
     const mc_stream_format *format = reader->format;
     size_t bytes = mc_msg_bytes(&message->frames);
     split_off_topic(format, message);
@@ -50,6 +71,14 @@ mc_status mc_format_read(mc_format_reader *reader, mc_arena *arena, mc_stream_me
     return mc_arena_check(arena, err);
 }
 
+mc_status mc_format_read(mc_format_reader *reader, mc_arena *arena, mc_stream_message *message,
+                         mc_error *err) {
+    mc_status status = check_and_read(reader, arena, message, err);
+    if (status && reader->format->note_refusal)
+        reader->format->note_refusal(reader, &message->topic);
+    return status;
+}
+
 mc_status mc_format_read_kept(mc_format_reader *reader, bool ending, mc_arena *arena,
                               mc_stream_message *message, mc_error *err) {
     if (!reader->format->read_kept)
@@ -61,10 +90,11 @@ mc_status mc_format_read_kept(mc_format_reader *reader, bool ending, mc_arena *a
 mc_status mc_format_write(const mc_socket_config *socket, mc_arena *arena, mc_value x,
                           mc_value meta, mc_msg *out, mc_error *err) {
     const mc_stream_format *format = socket->format;
-    if (!format->carries_any_value && x.kind != MC_TENSOR)
+    bool takes_one_tensor = !format->carries_any_value && !format->carries_lists;
+    if (takes_one_tensor && x.kind != MC_TENSOR)
         return mc_fail(err, MC_UNSUPPORTED, "format %s carries one tensor, and the result is %s",
                        format->name, mc_value_kind_name(x));
-    if (!format->carries_any_value && x.tensor->scaling)
+    if (takes_one_tensor && x.tensor->scaling)
         return mc_fail(err, MC_UNSUPPORTED,
                        "format %s would lose the result's scales; use format meshcast",
                        format->name);

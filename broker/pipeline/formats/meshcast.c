@@ -38,6 +38,10 @@ static mc_status read_message(mc_format_reader *reader, mc_arena *arena, mc_stre
                    reader->message_bytes);
 }
 
+static bool recognizes(mc_arena *arena, mc_msg *frames) {
+    return decode(arena, &(mc_stream_message){.frames = *frames}, &(mc_error){0}) == MC_OK;
+}
+
 static mc_status write_message(const void *options, mc_arena *arena, mc_value x, mc_value meta,
                                mc_msg *out, mc_error *err) {
     (void)options, (void)arena;
@@ -57,4 +61,5 @@ const mc_stream_format mc_meshcast_format = {
     .has_topic = has_topic,
     .read = read_message,
     .write = write_message,
+    .recognizes = recognizes,
 };

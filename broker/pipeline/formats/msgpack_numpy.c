@@ -8,6 +8,11 @@ static mc_status read_message(mc_format_reader *reader, mc_arena *arena, mc_stre
     return mc_as_kind(message->x, "a msgpack-numpy message", MC_TENSOR, err);
 }
 
+static bool recognizes(mc_arena *arena, mc_msg *frames) {
+    return read_message(NULL, arena, &(mc_stream_message){.frames = *frames}, &(mc_error){0}) ==
+           MC_OK;
+}
+
 /* The library looks for keys that are bytes. */
 static mc_pair field(const char *key, mc_value value) {
     return (mc_pair){.key = mc_bin(key, strlen(key)), .value = value};
@@ -35,4 +40,5 @@ const mc_stream_format mc_msgpack_numpy_format = {
     .frame_count = 1,
     .read = read_message,
     .write = write_message,
+    .recognizes = recognizes,
 };

@@ -12,12 +12,19 @@ static bool same_topic(mc_msg *a, mc_msg *b) {
     return x.size == y.size && (!x.data || !y.data || memcmp(x.data, y.data, x.size) == 0);
 }
 
+mc_topic_entry *mc_topic_table_get(mc_topic_table *table, mc_msg *topic) {
+    mc_topic_entry *entry = table->first;
+    while (entry && !same_topic(&entry->topic, topic))
+        entry = entry->next;
+    return entry;
+}
+
 mc_status mc_topic_table_find(mc_topic_table *table, mc_msg *topic, size_t entry_bytes,
                               mc_topic_entry **out, mc_error *err) {
     assert(entry_bytes >= sizeof(mc_topic_entry));
-    for (*out = table->first; *out; *out = (*out)->next)
-        if (same_topic(&(*out)->topic, topic))
-            return MC_OK;
+    *out = mc_topic_table_get(table, topic);
+    if (*out)
+        return MC_OK;
     if (table->count == MOST_TOPICS)
         return mc_fail(err, MC_TOO_LARGE, "block and sequence follow at most %d topics",
                        MOST_TOPICS);

@@ -16,6 +16,9 @@ typedef struct {
     size_t count;
 } mc_topic_table;
 
+/* The topic's entry, or NULL. */
+mc_topic_entry *mc_topic_table_get(mc_topic_table *table, mc_msg *topic);
+
 /* Finds the topic's entry, or adds a zeroed one of `entry_bytes`. Fails on a 257th topic. */
 mc_status mc_topic_table_find(mc_topic_table *table, mc_msg *topic, size_t entry_bytes,
                               mc_topic_entry **out, mc_error *err);

@@ -10,10 +10,12 @@ typedef struct {
     int codec;
     mc_dtype dtype;
     mc_ints shape;
+    bool big_endian;
     const char *out;
 } arguments;
 
-static const char *const codecs[] = {[MC_BSLZ4] = "bslz4", [MC_LZ4] = "lz4", NULL};
+static const char *const codecs[] = {
+    [MC_BSLZ4] = "bslz4", [MC_LZ4] = "lz4", [MC_UNCOMPRESSED] = "none", NULL};
 
 static const mc_param x_param = {.name = "x",
                                  .type = MC_ARG_TENSOR,
@@ -22,13 +24,17 @@ static const mc_param x_param = {.name = "x",
                                  .takes_bytes = true};
 static const mc_param codec_param = {.name = "codec",
                                      .type = MC_ARG_CHOICE,
-                                     .help = "bslz4 (bitshuffle with LZ4) or lz4",
+                                     .help = "bslz4 (bitshuffle with LZ4), lz4 or none",
                                      .required = true,
                                      .choices = codecs};
 static const mc_param dtype_param = {
     .name = "dtype", .type = MC_ARG_DTYPE, .help = "of what was compressed", .required = true};
 static const mc_param shape_param = {
     .name = "shape", .type = MC_ARG_INTS, .help = "of what was compressed", .required = true};
+static const mc_param big_endian_param = {.name = "big_endian",
+                                          .type = MC_ARG_FLAG,
+                                          .help = "the elements were big-endian; swap their bytes",
+                                          .fallback = {.kind = MC_BOOLEAN}};
 
 /* A run's input that is bytes is the data here, where other ops would take it for a name. */
 static mc_status look_up(mc_call *call, const char *name, mc_value *out, mc_error *err) {
@@ -64,6 +70,12 @@ static mc_status allocate_on_host(mc_call *call, mc_tensor *tensor, mc_error *er
     return mc_tensor_alloc(tensor, call->arena, err);
 }
 
+/* A complex number is two numbers. */
+static void swap_bytes(mc_tensor *tensor) {
+    size_t width = mc_dtype_bytes(tensor->dtype == MC_COMPLEX64 ? MC_FLOAT32 : tensor->dtype);
+    mc_swap_bytes(tensor->data.data, tensor->data.size, width);
+}
+
 static mc_status body(mc_call *call, const void *bound, mc_tensor *out, mc_error *err) {
     const arguments *args = bound;
     MC_TRY(mc_tensor_init(out, args->dtype, args->shape.count, args->shape.items, err));
@@ -77,7 +89,11 @@ static mc_status body(mc_call *call, const void *bound, mc_tensor *out, mc_error
         status = mc_decompress(&input, out->data.data, err);
     }
     if (status)
-        mc_error_prefix(err, "x is not %s of %s", codecs[args->codec], mc_tensor_text(out).text);
+        mc_error_prefix(err, "x is not %s of %s",
+                        args->codec == MC_UNCOMPRESSED ? "the bytes" : codecs[args->codec],
+                        mc_tensor_text(out).text);
+    else if (args->big_endian)
+        swap_bytes(out);
     return status;
 }
 
@@ -142,7 +158,8 @@ MC_TENSOR_OP(decompress, 386) = {
     .op = {.name = "decompress",
            .help = "The tensor in a detector's or HDF5's compressed data. It runs on the host.",
            .params = {MC_SLOT(x, x_param), MC_SLOT(codec, codec_param), MC_SLOT(dtype, dtype_param),
-                      MC_SLOT(shape, shape_param), MC_SLOT(out, mc_param_out)},
+                      MC_SLOT(shape, shape_param), MC_SLOT(big_endian, big_endian_param),
+                      MC_SLOT(out, mc_param_out)},
            .args_size = sizeof(arguments),
            .why_no_row_rule = "compressed data has no rows"},
     .body = body,

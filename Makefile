@@ -18,7 +18,7 @@ LANGUAGE_PACKAGES := libdata-messagepack-perl libzmq-ffi-perl luajit lua-message
 LINT_PACKAGES := clang-format clang-tidy
 
 .PHONY: all demo deb wheel build-tests test test-chaos test-kills test-simulation test-compat test-planted test-tsan test-torch \
-	test-gnuradio test-languages test-package test-cuda-oracles test-shim-seeds test-nvrtc \
+	test-streams test-languages test-package test-cuda-oracles test-shim-seeds test-nvrtc \
 	test-expressions bench bench-python bench-scheduler gpu-bundle lint format clean
 
 all:
@@ -109,9 +109,10 @@ test-nvrtc: build-tests
 test-torch: all .venv-torch/ready
 	MESHCAST=$(BUILD)/meshcast $(TORCH_PYTHON) -m pytest -q -s tests/torch
 
-test-gnuradio: build-tests .venv/ready
+# The examples' pipelines, between real instruments' software.
+test-streams: all .venv-streams/ready
 	@cmake/install-packages.sh gnuradio
-	MESHCAST=$(BUILD)/meshcast $(PYTHON) -m pytest -q tests/gnuradio
+	MESHCAST=$(BUILD)/meshcast .venv-streams/bin/python -m pytest -q tests/streams
 
 # Needs root. Builds and installs the last commit in fresh Debian roots.
 test-package:
@@ -158,7 +159,8 @@ format: .venv/ready
 .venv/ready: tests/requirements.txt
 .venv-torch/ready: tests/torch/requirements.txt
 .venv-wheel/ready: cmake/wheel/requirements.txt
-.venv/ready .venv-torch/ready .venv-wheel/ready:
+.venv-streams/ready: tests/streams/requirements.txt
+.venv/ready .venv-torch/ready .venv-wheel/ready .venv-streams/ready:
 	@cmake/install-packages.sh python3-venv
 	/usr/bin/python3 -m venv $(@D)
 	$(@D)/bin/pip install -q -r $<

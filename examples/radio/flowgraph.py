@@ -1,28 +1,42 @@
-"""Streams a file of complex64 samples through mesh.yaml's pipeline, into another file.
+"""Two flowgraphs around mesh.yaml's spectrometer. One sends a file of complex64 samples, tagged as
+a receiver would. The other saves the spectra as float32, and prints their tags.
 
-Usage: flowgraph.py CONFIG_FOLDER IN OUT. The input is a whole number of the pipeline's blocks.
+Usage: flowgraph.py CONFIG_FOLDER IN OUT
 """
 
 import os
 import sys
 import time
 
+import pmt
 from gnuradio import blocks, gr, zeromq
 
+CHANNELS, BLOCK = 1024, 16384
 folder, in_path, out_path = sys.argv[1:]
-item = gr.sizeof_gr_complex
 
-source = blocks.file_source(item, in_path)
-to_mesh = zeromq.push_sink(item, 1, f"ipc://{folder}/to_mesh")
-from_mesh = zeromq.pull_source(item, 1, f"ipc://{folder}/from_mesh")
-sink = blocks.file_sink(item, out_path)
+rx_time = pmt.make_tuple(pmt.from_uint64(1_700_000_000), pmt.from_double(0.25))
+tagger = blocks.tags_strobe(gr.sizeof_gr_complex, rx_time, 100_000, pmt.intern("rx_time"))
+add = blocks.add_cc()  # the strobe's samples are zeros
+sender = gr.top_block()
+sender.connect(blocks.file_source(gr.sizeof_gr_complex, in_path), (add, 0))
+sender.connect(tagger, (add, 1))
+sender.connect(add, zeromq.push_sink(gr.sizeof_gr_complex, 1, f"ipc://{folder}/samples", 100, True))
 
-graph = gr.top_block()
-graph.connect(source, to_mesh)
-graph.connect(from_mesh, sink)
-graph.start()
-while sink.nitems_read(0) < os.path.getsize(in_path) // item:  # a ZeroMQ source never ends
+spectra = blocks.vector_sink_f(CHANNELS)
+file = blocks.file_sink(gr.sizeof_float * CHANNELS, out_path)
+source = zeromq.pull_source(gr.sizeof_float, CHANNELS, f"ipc://{folder}/spectra", 100, True)
+receiver = gr.top_block()
+receiver.connect(source, spectra)
+receiver.connect(source, file)
+
+receiver.start()
+sender.start()
+count = os.path.getsize(in_path) // gr.sizeof_gr_complex // BLOCK
+while min(file.nitems_read(0), spectra.nitems_read(0)) < count:  # a ZeroMQ source never ends
     time.sleep(0.05)
-graph.stop()
-graph.wait()
-sink.close()
+for graph in (sender, receiver):
+    graph.stop()
+    graph.wait()
+file.close()
+for tag in spectra.tags():
+    print(f"spectrum {tag.offset}: {tag.key} {tag.value}")

@@ -162,7 +162,8 @@ static void emit_message(fuzz_emit emit, input which, const char *choices, mc_by
         to = mempcpy(to, frame.data, frame.size);
     }
     emit(seed, (size_t)(to - seed));
-    mc_format_guess_result guess = mc_format_guess(arena, &(mc_msg){.count = count, .many = frames});
+    mc_format_guess_result guess =
+        mc_format_guess(arena, &(mc_msg){.count = count, .many = frames});
     assert_string_equal(guess.format->name, pipeline_of(which)->from.socket.format->name);
     if (choices)
         expect(guess.choices, "%s", choices);
@@ -234,6 +235,7 @@ void fuzz_seeds(fuzz_emit emit) {
     EMIT(TAGS, NULL, BYTES("key"), tagged);
     EMIT(TAG_BLOCKS, NULL, tagged);
     EMIT(RAW_BLOCKS, NULL, BYTES("ten samples of int16"));
-    EMIT(PYZMQ, NULL, BYTES("{\"htype\":\"array-1.0\",\"type\":\"int8\",\"shape\":[2]}"), BYTES("yz"));
+    EMIT(PYZMQ, NULL, BYTES("{\"htype\":\"array-1.0\",\"type\":\"int8\",\"shape\":[2]}"),
+         BYTES("yz"));
     EMIT(FRAMES, NULL, BYTES("any"), BYTES(""), BYTES("thing"));
 }

@@ -8,7 +8,7 @@ PYTHON := .venv/bin/python
 TORCH_PYTHON := .venv-torch/bin/python
 
 BUILD_PACKAGES := build-essential cmake pkg-config libzmq3-dev libczmq-dev libmsgpack-dev \
-	libyaml-dev libjansson-dev uthash-dev libopenblas-dev libgoogle-perftools-dev \
+	libyaml-dev libsystemd-dev libjansson-dev uthash-dev libopenblas-dev libgoogle-perftools-dev \
 	libmicrohttpd-dev libpng-dev zlib1g-dev liblz4-dev libcbor-dev libkissfft-dev libsqlite3-dev python3-dev
 TEST_PACKAGES := libcmocka-dev libnats-dev openmpi-bin mpich locales iproute2
 JAVA_PACKAGES := default-jdk-headless libjeromq-java libmsgpack-java
@@ -17,7 +17,7 @@ LANGUAGE_PACKAGES := libdata-messagepack-perl libzmq-ffi-perl luajit lua-message
 	golang-github-vmihailenco-msgpack.v5-dev python3-msgpack-numpy python3-zmq
 LINT_PACKAGES := clang-format clang-tidy
 
-.PHONY: all demo deb wheel build-tests test test-chaos test-kills test-simulation test-compat test-planted test-tsan test-torch \
+.PHONY: all demo deb wheel build-tests test test-chaos test-kills test-reloads test-simulation test-compat test-planted test-tsan test-torch \
 	test-streams test-languages test-package test-cuda-oracles test-shim-seeds test-nvrtc \
 	test-expressions bench bench-python bench-scheduler gpu-bundle lint format clean
 
@@ -58,6 +58,11 @@ test-chaos: all .venv/ready
 test-kills: all .venv/ready
 	MESHCAST=$(BUILD)/meshcast MESHCAST_KILLS=$${MESHCAST_KILLS:-1000} \
 		$(PYTHON) -m pytest -q tests/e2e/running/test_state_dir.py -k no_kill
+
+# Reloads and rolling restarts under load. MESHCAST_RELOADS changes the count.
+test-reloads: all .venv/ready
+	MESHCAST=$(BUILD)/meshcast MESHCAST_RELOADS=$${MESHCAST_RELOADS:-100} \
+		$(PYTHON) -m pytest -q -s tests/e2e/running/test_reload_under_load.py
 
 # The simulation's long form. MESHCAST_REQUESTS and MESHCAST_SEED change it.
 test-simulation: build-tests

@@ -6,9 +6,10 @@ target_link_libraries(mc_config PUBLIC mc_codec PRIVATE mc_cbor mc_compression m
 
 mc_sources(sources core/*.c core/*/*.c pipeline/*.c)
 add_library(mc_core STATIC ${sources})
-target_link_libraries(mc_core PUBLIC mc_codec)
+target_link_libraries(mc_core PUBLIC mc_codec mc_config)
 
-mc_sources(sources *.c io/*.c io/*/*.c launch/*.c pipeline/ends/*.c pipeline/ends/*/*.c state/*.c)
+mc_sources(sources *.c io/*.c io/*/*.c launch/*.c pipeline/ends/*.c pipeline/ends/*/*.c reload/*.c
+  state/*.c)
 add_library(mc_broker STATIC ${sources})
 target_link_libraries(mc_broker
   PUBLIC mc_config mc_core mc_files mc_json mc_metrics mc_transport Threads::Threads

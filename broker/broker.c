@@ -1,6 +1,6 @@
 /* The owner's side of the broker's zactor, whose thread runs event_loop.c. They talk over the
- * actor's pipe: the owner sends the commands DRAIN and CANCEL, and gets the events READY, FAILED
- * and DRAINED. */
+ * actor's pipe: the owner sends the commands DRAIN and CANCEL, and gets the events READY, FAILED,
+ * RELOADING, RELOADED and DRAINED. */
 #include "broker/broker.h"
 
 #include "broker/event_loop.h"
@@ -21,9 +21,10 @@ static void route(zsock_t *pipe, void *loop) {
 }
 
 static mc_status assemble(mc_broker *broker, const mc_config *config,
-                          const mc_launcher_options *launcher, mc_error *err) {
+                          const mc_launcher_options *launcher, const mc_reload_options *reload,
+                          mc_error *err) {
     broker->launcher = *launcher;
-    MC_TRY(mc_event_loop_open(&broker->loop, config, &broker->launcher, err));
+    MC_TRY(mc_event_loop_open(&broker->loop, config, &broker->launcher, reload, err));
     if (config->metrics) {
         MC_TRY(mc_metrics_start(config->metrics, broker->loop.sockets.inner_endpoint,
                                 &broker->metrics, err));
@@ -34,12 +35,12 @@ static mc_status assemble(mc_broker *broker, const mc_config *config,
 }
 
 mc_status mc_broker_start(const mc_config *config, const mc_launcher_options *launcher,
-                          mc_broker **out, mc_error *err) {
+                          const mc_reload_options *reload, mc_broker **out, mc_error *err) {
     mc_log_start();
     *out = calloc(1, sizeof **out);
     if (!*out)
         return mc_fail_memory(err);
-    mc_status status = assemble(*out, config, launcher, err);
+    mc_status status = assemble(*out, config, launcher, reload, err);
     if (status)
         mc_broker_destroy(out);
     return status;
@@ -57,6 +58,7 @@ const char *mc_broker_workers_endpoint(const mc_broker *broker) {
 static mc_status await(mc_broker *broker, const char *wanted, int interrupt_fd, mc_error *err) {
     zmq_pollitem_t sources[] = {{.socket = zactor_resolve(broker->actor), .events = ZMQ_POLLIN},
                                 {.fd = interrupt_fd, .events = ZMQ_POLLIN}};
+    const mc_reload_options *reload = &broker->loop.reloader.options;
     mc_status status = MC_UNAVAILABLE;
     while (status == MC_UNAVAILABLE) {
         char *event = NULL, *cause = NULL;
@@ -70,6 +72,8 @@ static mc_status await(mc_broker *broker, const char *wanted, int interrupt_fd, 
             status = MC_OK;
         else if (streq(event, "FAILED") && streq(wanted, "READY"))
             status = mc_fail(err, MC_FAILED, "%s", cause);
+        else if (strstr(event, "RELOAD") == event && reload->on_state)
+            reload->on_state(streq(event, "RELOADING"));
         zstr_free(&event);
         zstr_free(&cause);
     }
@@ -78,6 +82,10 @@ static mc_status await(mc_broker *broker, const char *wanted, int interrupt_fd, 
 
 mc_status mc_broker_wait_ready(mc_broker *broker, int interrupt_fd, mc_error *err) {
     return await(broker, "READY", interrupt_fd, err);
+}
+
+void mc_broker_wait(mc_broker *broker, int interrupt_fd) {
+    await(broker, "", interrupt_fd, &(mc_error){0});
 }
 
 void mc_broker_drain(mc_broker *broker, int interrupt_fd) {

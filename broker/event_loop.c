@@ -17,7 +17,7 @@ enum { TURN_COPY_BYTES = 1 << 20 };
 enum { SHORT_TURN_US = 250 };
 
 /* What is polled, before the pipelines' sockets. */
-enum { WORKERS, EXITS, CLIENTS, SHM, STATE, PIPE, OWN_SOURCES };
+enum { WORKERS, EXITS, CLIENTS, SHM, STATE, RELOAD, PIPE, OWN_SOURCES };
 
 static void read_clock(mc_event_loop *loop) {
     loop->now_us = zclock_usecs();
@@ -43,25 +43,41 @@ static mc_value pipeline_status(void *context, mc_arena *arena) {
     return mc_pipelines_status(&loop->pipelines, arena);
 }
 
+mc_status mc_event_loop_make_room(mc_event_loop *loop, const mc_config *config, mc_error *err) {
+    size_t count = OWN_SOURCES + (loop->pipelines.count + config->pipeline_count) * MC_ENDS_SOURCES;
+    zmq_pollitem_t *sources = reallocarray(loop->sources, count, sizeof *sources);
+    if (!sources)
+        return mc_fail_memory(err);
+    loop->sources = sources;
+    return MC_OK;
+}
+
+void mc_event_loop_set_limits(mc_event_loop *loop, const mc_limits *limits) {
+    loop->clients.patience_ms = limits->timeout_ms;
+    loop->shm.unread_limit = (size_t)limits->queue_bytes / 4 + 1;
+}
+
 mc_status mc_event_loop_open(mc_event_loop *loop, const mc_config *config,
-                             const mc_launcher_options *launcher, mc_error *err) {
+                             const mc_launcher_options *launcher, const mc_reload_options *reload,
+                             mc_error *err) {
+    mc_reloader_init(&loop->reloader, reload, config);
     MC_TRY(mc_sockets_open(&loop->sockets, config, err));
     MC_TRY(mc_launcher_new(config->folder, launcher, loop->sockets.process_endpoint,
                            loop->sockets.thread_endpoint, &loop->launcher, err));
     loop->core = mc_core_new(config, zclock_mono());
-    loop->clients = (mc_client_socket){.socket = zsock_resolve(loop->sockets.clients),
-                                       .core = loop->core,
-                                       .patience_ms = config->limits.timeout_ms};
+    loop->clients =
+        (mc_client_socket){.socket = zsock_resolve(loop->sockets.clients), .core = loop->core};
     loop->outboxes = (mc_outboxes){
         .core = loop->core, .socket = zsock_resolve(loop->sockets.workers), .shm = &loop->shm};
-    size_t sources = OWN_SOURCES + config->pipeline_count * MC_ENDS_SOURCES;
-    loop->sources = calloc(sources, sizeof *loop->sources);
-    if (!loop->core || !loop->sources)
+    MC_TRY(mc_event_loop_make_room(loop, config, err));
+    if (!loop->core)
         return mc_fail_memory(err);
     if (config->state_dir)
         MC_TRY(mc_state_store_open(config, loop->core, &loop->state, err));
     if (config->shared_memory)
-        mc_shm_server_open(&loop->shm, (size_t)config->limits.queue_bytes / 4 + 1);
+        mc_shm_server_open(&loop->shm);
+    mc_event_loop_set_limits(loop, &config->limits);
+    mc_reloader_attach(&loop->reloader, loop->core);
     mc_core_use_probe(loop->core);
     mc_core_set_share_token(loop->core, loop->shm.token);
     mc_core_set_reporter(loop->core,
@@ -70,18 +86,19 @@ mc_status mc_event_loop_open(mc_event_loop *loop, const mc_config *config,
                                               .refused_connections = mc_accept_guard_refusals,
                                               .dropped_log_lines = mc_log_dropped});
     for (size_t i = 0; i < config->pipeline_count; i++)
-        MC_TRY(mc_pipelines_add(&loop->pipelines, config, &config->pipelines[i], loop->core, err));
+        MC_TRY(mc_pipelines_add(&loop->pipelines, &config->pipelines[i], loop->core, err));
     return MC_OK;
 }
 
 void mc_event_loop_close(mc_event_loop *loop) {
+    mc_reloader_clear(&loop->reloader);
     mc_client_socket_clear(&loop->clients);
     mc_outboxes_clear(&loop->outboxes);
     mc_launcher_destroy(&loop->launcher);
     mc_state_store_destroy(&loop->state);
     mc_pipelines_clear(&loop->pipelines);
+    mc_sockets_close(&loop->sockets); /* first, as its lists of keys are the core's config's */
     mc_core_destroy(&loop->core);
-    mc_sockets_close(&loop->sockets);
     mc_shm_server_close(&loop->shm);
     mc_shm_trim();
     free(loop->sources);
@@ -181,12 +198,14 @@ static void reap_workers(mc_event_loop *loop) {
 typedef struct {
     zsock_t *pipe;
     bool awaits_start, awaits_drain, terminated;
+    bool knows_of_reload;
 } owner_pipe;
 
 static void handle_command(mc_event_loop *loop, owner_pipe *owner) {
     char *command = zstr_recv(owner->pipe);
     if (!command)
         return;
+    mc_reloader_stop(loop);
     mc_core_drain(loop->core);
     loop->draining = streq(command, "DRAIN");
     loop->clients.review_at_ms = 0;
@@ -211,6 +230,10 @@ static void notify_owner(mc_event_loop *loop, owner_pipe *owner) {
         zstr_sendx(owner->pipe, started ? "FAILED" : "READY", started ? err.text : "", NULL);
         owner->awaits_start = false;
     }
+    if (owner->knows_of_reload != mc_reloader_is_busy(&loop->reloader)) {
+        owner->knows_of_reload = !owner->knows_of_reload;
+        zstr_sendx(owner->pipe, owner->knows_of_reload ? "RELOADING" : "RELOADED", "", NULL);
+    }
     if (owner->awaits_drain && is_drained(loop)) {
         zstr_sendx(owner->pipe, "DRAINED", "", NULL);
         owner->awaits_drain = false;
@@ -227,6 +250,8 @@ static int64_t advance(mc_event_loop *loop) {
         mc_core_tick(loop->core, loop->now_ms);
         end_turn(loop);
         next_ms = mc_pipelines_advance(&loop->pipelines, loop->now_ms);
+        perform_all(loop); /* an action may borrow from the config that a reload frees */
+        next_ms = mc_sooner(next_ms, mc_reloader_advance(loop));
         next_ms = mc_sooner(next_ms, mc_core_tick(loop->core, loop->now_ms));
         loop->eventful = false;
         end_turn(loop);
@@ -249,6 +274,7 @@ static int64_t advance(mc_event_loop *loop) {
 
 static void serve_sources(mc_event_loop *loop, owner_pipe *owner, int64_t until_ms) {
     zmq_pollitem_t *sources = loop->sources;
+    sources[RELOAD] = (zmq_pollitem_t){NULL, mc_reloader_fd(&loop->reloader), ZMQ_POLLIN};
     size_t count = OWN_SOURCES + mc_pipelines_sources(&loop->pipelines, sources + OWN_SOURCES);
     int64_t wait_ms = until_ms > loop->now_ms ? until_ms - loop->now_ms : 0;
     if (zmq_poll(sources, (int)count, mc_sooner(wait_ms, INT32_MAX)) <= 0)
@@ -265,6 +291,8 @@ static void serve_sources(mc_event_loop *loop, owner_pipe *owner, int64_t until_
         mc_shm_server_serve(&loop->shm);
     if (sources[STATE].revents)
         mc_state_store_collect(loop->state, loop->now_ms);
+    if (sources[RELOAD].revents)
+        mc_reloader_readable(&loop->reloader, loop->core);
     if (sources[PIPE].revents)
         handle_command(loop, owner);
 }

@@ -2,39 +2,49 @@
 
 #include <utlist.h>
 
-static void destroy(mc_running_pipeline *pipeline) {
-    mc_pipeline_destroy(&pipeline->logic);
-    mc_ends_destroy(&pipeline->ends);
-    free(pipeline);
-}
+enum { LINGER_MS = 1000 };
 
-mc_status mc_pipelines_add(mc_pipelines *pipelines, const mc_config *config,
-                           const mc_pipeline_config *pipeline, mc_core *core, mc_error *err) {
+mc_status mc_pipelines_start(mc_pipelines *pipelines, const mc_pipeline_config *config,
+                             mc_ends **ends, mc_core *core, mc_error *err) {
     mc_running_pipeline *added = calloc(1, sizeof *added);
     if (!added)
         return mc_fail_memory(err);
-    added->config = pipeline;
-    if (mc_ends_new(config, pipeline, &added->ends, err) ||
-        mc_pipeline_new(pipeline, &config->limits, mc_ends_ports(added->ends), core, &added->logic,
+    if (mc_pipeline_new(config, &config->root->limits, mc_ends_ports(*ends), core, &added->logic,
                         err)) {
-        destroy(added);
-        mc_error_prefix(err, "pipeline %s", pipeline->name);
+        free(added);
         return err->code;
     }
+    added->config = config;
+    added->ends = *ends;
+    *ends = NULL;
     LL_APPEND(pipelines->list, added);
     pipelines->count++;
     return MC_OK;
 }
 
-void mc_pipelines_remove(mc_pipelines *pipelines, mc_running_pipeline *pipeline) {
+mc_status mc_pipelines_add(mc_pipelines *pipelines, const mc_pipeline_config *config, mc_core *core,
+                           mc_error *err) {
+    mc_ends *ends;
+    if (mc_ends_new(config, NULL, NULL, &ends, err) == MC_OK &&
+        mc_pipelines_start(pipelines, config, &ends, core, err) == MC_OK)
+        return MC_OK;
+    mc_ends_destroy(&ends, 0);
+    mc_error_prefix(err, "pipeline %s", config->name);
+    return err->code;
+}
+
+void mc_pipelines_remove(mc_pipelines *pipelines, mc_running_pipeline *pipeline,
+                         int64_t linger_ms) {
     LL_DELETE(pipelines->list, pipeline);
     pipelines->count--;
-    destroy(pipeline);
+    mc_pipeline_destroy(&pipeline->logic);
+    mc_ends_destroy(&pipeline->ends, linger_ms);
+    free(pipeline);
 }
 
 void mc_pipelines_clear(mc_pipelines *pipelines) {
     while (pipelines->list)
-        mc_pipelines_remove(pipelines, pipelines->list);
+        mc_pipelines_remove(pipelines, pipelines->list, LINGER_MS);
 }
 
 size_t mc_pipelines_sources(mc_pipelines *pipelines, zmq_pollitem_t *sources) {

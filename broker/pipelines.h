@@ -8,7 +8,7 @@
 
 typedef struct mc_running_pipeline {
     struct mc_running_pipeline *next;
-    const mc_pipeline_config *config;
+    const mc_pipeline_config *config; /* its ends hold it */
     mc_pipeline *logic;
     mc_ends *ends;
     size_t source_count; /* in the last poll */
@@ -20,12 +20,16 @@ typedef struct {
     size_t count;
 } mc_pipelines;
 
-/* Binds its sockets and starts it. Both configs and the core must outlive it. */
-mc_status mc_pipelines_add(mc_pipelines *pipelines, const mc_config *config,
-                           const mc_pipeline_config *pipeline, mc_core *core, mc_error *err);
+/* The first binds its sockets and starts it; the second takes ends that are open already. The core
+ * must outlive it. */
+mc_status mc_pipelines_add(mc_pipelines *pipelines, const mc_pipeline_config *config, mc_core *core,
+                           mc_error *err);
+mc_status mc_pipelines_start(mc_pipelines *pipelines, const mc_pipeline_config *config,
+                             mc_ends **ends, mc_core *core, mc_error *err);
 
-/* Not between mc_pipelines_sources and mc_pipelines_polled. See mc_pipeline_destroy. */
-void mc_pipelines_remove(mc_pipelines *pipelines, mc_running_pipeline *pipeline);
+/* Not between mc_pipelines_sources and mc_pipelines_polled. See mc_pipeline_destroy and
+ * mc_ends_destroy. */
+void mc_pipelines_remove(mc_pipelines *pipelines, mc_running_pipeline *pipeline, int64_t linger_ms);
 void mc_pipelines_clear(mc_pipelines *pipelines);
 
 /* Fills in what to poll for now, at most MC_ENDS_SOURCES for each, and gives the count. The second

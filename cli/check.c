@@ -9,7 +9,8 @@ static const char help[] =
     "Checks a config as `up` does, its steps and this host's devices included, without\n"
     "binding or starting anything, and prints its endpoints and meshes. A fault gives\n"
     "FILE:LINE:, the cause, and exit status 2.\n\n"
-    "  --keys   print every key of a config, with its default, as Markdown\n";
+    "  --default-command TEXT   as for `up`\n"
+    "  --keys                   print every key of a config, with its default, as Markdown\n";
 
 static void print_access(const char *name, const mc_access *access) {
     if (access->key_count)
@@ -33,10 +34,14 @@ static void print_config(const mc_config *config) {
 }
 
 int mc_check_main(int argc, char **argv) {
-    static const struct option options[] = {{"keys", 0, NULL, 'k'}, {"help", 0, NULL, 'h'}, {0}};
+    static const struct option options[] = {
+        {"keys", 0, NULL, 'k'}, {"default-command", 1, NULL, 'c'}, {"help", 0, NULL, 'h'}, {0}};
     bool keys = false;
-    while (mc_cli_option(argc, argv, options, help) == 'k')
-        keys = true;
+    for (int option; (option = mc_cli_option(argc, argv, options, help)) != -1;) {
+        keys |= option == 'k';
+        if (option == 'c')
+            mc_local_set_defaults(NULL, optarg);
+    }
     if (keys && argc != optind)
         return mc_cli_usage("give a config or --keys, not both");
     if (keys) {

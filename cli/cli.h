@@ -16,6 +16,7 @@ int mc_worker_main(int argc, char **argv);
 int mc_call_main(int argc, char **argv);
 int mc_status_main(int argc, char **argv);
 int mc_restart_main(int argc, char **argv);
+int mc_reload_main(int argc, char **argv);
 int mc_describe_main(int argc, char **argv);
 int mc_selftest_main(int argc, char **argv);
 int mc_quantize_main(int argc, char **argv);

@@ -42,8 +42,12 @@ static void raise_file_limit(void) {
     setrlimit(RLIMIT_NOFILE, &files);
 }
 
+mc_config_checks mc_local_checks(void) {
+    return with_defaults(*mc_checks_in_children());
+}
+
 mc_status mc_local_load(const char *path, mc_config **out, mc_error *err) {
-    mc_config_checks checks = with_defaults(*mc_checks_in_children());
+    mc_config_checks checks = mc_local_checks();
     MC_TRY(mc_config_load(path, &checks, out, err));
     raise_file_limit();
     mc_status status = mc_descriptors_check(*out, err);
@@ -87,13 +91,19 @@ mc_status mc_local_listen(mc_config *config, const char *endpoint, mc_error *err
 }
 
 mc_status mc_local_start(const mc_config *config, mc_broker **out, mc_error *err) {
+    static const mc_reload_options reload = {.why_not = MC_NO_CONFIG_FILE};
+    return mc_local_start_reloadable(config, &reload, out, err);
+}
+
+mc_status mc_local_start_reloadable(const mc_config *config, const mc_reload_options *reload,
+                                    mc_broker **out, mc_error *err) {
     raise_file_limit();
     /* This takes effect with the context's first socket. CZMQ's own setter asserts after that. */
     zmq_ctx_set(zsys_init(), ZMQ_MAX_SOCKETS,
                 ZMQ_MAX_SOCKETS_DFLT + mc_descriptors_needed(config).sockets);
     if (!realpath("/proc/self/exe", program))
         return mc_fail(err, MC_FAILED, "cannot find this program's file: %s", strerror(errno));
-    return mc_broker_start(config, &launcher, out, err);
+    return mc_broker_start(config, &launcher, reload, out, err);
 }
 
 mc_connect_options mc_local_connect_options(const mc_broker *broker) {

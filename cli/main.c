@@ -16,6 +16,7 @@ static const struct {
     {"up", mc_up_main, "start a broker and its workers"},
     {"call", mc_call_main, "send one request, and print or save its results"},
     {"status", mc_status_main, "show a broker's workers, queues and counters"},
+    {"reload", mc_reload_main, "have a broker read its config again"},
     {"describe", mc_describe_main, "list actors, their ops and arguments"},
     {"restart", mc_restart_main, "replace a broker's workers, and fail no request"},
     {"check", mc_check_main, "check a config without starting anything"},

@@ -8,25 +8,14 @@
 
 enum { MOST_STEPS = 4096 };
 
-static mc_status fail_program(mc_value programs, const char *program, mc_error *err) {
-    char known[300] = "";
-    for (uint32_t i = 0; i < programs.size; i++)
-        mc_text_list(known, sizeof known, programs.pairs[i].key.bytes);
-    return mc_fail(err, MC_NOT_FOUND, "the config has no program '%.60s' (known: %s)", program,
-                   *known ? known : "none");
-}
-
 mc_status mc_find_run_steps(mc_value programs, const char *program, mc_value *steps,
                             mc_error *err) {
     bool has_program = program != NULL;
     bool has_steps = has_program ? !mc_is_zero_value(*steps, MC_LIST) : steps->kind != MC_NIL;
     if (has_program == has_steps)
         return mc_fail(err, MC_BAD_ARGUMENT, "worker.run needs exactly one of steps and program");
-    if (has_program) {
-        *steps = mc_map_get(programs, program);
-        if (!steps->kind)
-            return fail_program(programs, program, err);
-    }
+    if (has_program)
+        MC_TRY(mc_program_find(programs, program, steps, err));
     if (steps->kind != MC_LIST || steps->size == 0 || steps->size > MOST_STEPS)
         return mc_fail(err, MC_BAD_ARGUMENT, "steps must be a list of 1 to %d", MOST_STEPS);
     return MC_OK;

@@ -29,6 +29,11 @@ typedef struct {
     unsigned ipc_mode;
 } mc_access;
 
+static inline bool mc_access_same_keys(const mc_access *a, const mc_access *b) {
+    return a->key_count == b->key_count &&
+           (!a->key_count || memcmp(a->keys, b->keys, a->key_count * sizeof *a->keys) == 0);
+}
+
 typedef enum { MC_LAUNCH_PROCESS, MC_LAUNCH_THREAD, MC_LAUNCH_EXTERNAL } mc_launch_mode;
 
 typedef enum { MC_RESTART_ALONE, MC_RESTART_TOGETHER } mc_restart_mode;

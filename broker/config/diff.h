@@ -3,7 +3,7 @@
  * Sections are compared key by key, by their tables. A row with a field is compared by that field,
  * so that defaults count; any other by what the file says. A key that differs needs the owner of
  * its section made anew (the broker, a mesh's workers, a pipeline), unless its row `is_live`. So a
- * new key is safe without a word about reloads. */
+ * new key is safe without a word about reloads. The code is with the tables, in sections/diff.c. */
 #ifndef MC_BROKER_CONFIG_DIFF_H
 #define MC_BROKER_CONFIG_DIFF_H
 
@@ -21,9 +21,18 @@ mc_status mc_config_diff(const mc_config *from, const mc_config *to, mc_arena *a
 /* Whether workers that were started for one mesh can serve the other, leaving aside its shape. */
 bool mc_mesh_same_workers(const mc_mesh_config *a, const mc_mesh_config *b);
 
+bool mc_mesh_same_shape(const mc_mesh_config *a, const mc_mesh_config *b);
+
 bool mc_pipeline_same(const mc_pipeline_config *a, const mc_pipeline_config *b);
 
-/* Whether two inputs, or two outputs, have all the same keys. */
+/* Whether two inputs, or two outputs, are alike in every key. */
 bool mc_socket_same(const mc_socket_config *a, const mc_socket_config *b);
+
+/* Whether a socket or file that was opened for one can serve the other. */
+bool mc_input_same_socket(const mc_input_config *a, const mc_input_config *b);
+bool mc_output_same_place(const mc_output_config *a, const mc_output_config *b);
+
+/* Whether two inputs read messages alike: their format, and its options. */
+bool mc_input_same_format(const mc_input_config *a, const mc_input_config *b);
 
 #endif

@@ -41,6 +41,7 @@ typedef struct {
 
     bool required;       /* if absent, it is read with a NULL node, which must fail */
     bool is_folder_path; /* YAML reads a bare ~ as no value; such a key gets it, to refuse it */
+    bool is_live;        /* a reload has code to apply it in place; see diff.h */
 
     mc_field_type type;
     size_t offset;
@@ -55,9 +56,8 @@ typedef struct {
     const char *after; /* the key is read right after this one; otherwise in the table's order */
     const char *needs; /* the key is a fault without this one */
 
-    /* For a reload; diff.h has the rules. */
-    bool is_live;                               /* a reload has code to apply it in place */
-    bool (*same)(const void *a, const void *b); /* of two sections, if its text cannot tell */
+    /* For a reload, if the key's text cannot tell: whether two sections agree in it. */
+    bool (*same)(const void *a, const void *b);
 
     /* For the page, in Markdown. */
     const char *takes;        /* what `read` accepts, if there is no field */

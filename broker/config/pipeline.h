@@ -5,6 +5,7 @@
 #include "broker/config/config.h"
 #include "codec/expression/expression.h"
 
+#define MC_MOST_PIPELINE_STEPS 64
 #define MC_MOST_PIPELINE_OUTPUTS 16
 #define MC_MOST_OPEN_FILES 16 /* of one output; a .npy and its .jsonl count as one */
 

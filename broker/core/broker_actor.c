@@ -67,7 +67,7 @@ static mc_value with_actors_of(mc_arena *arena, mc_value actors, const mc_mesh *
 static mc_status describe(broker_call *call, mc_error *err) {
     const mc_core *core = call->core;
     call->result = describe_own_ops(call->arena);
-    for (const mc_mesh *mesh = core->meshes; mesh < core->meshes + core->config->mesh_count; mesh++)
+    for (const mc_mesh *mesh = core->meshes; mesh; mesh = mesh->next)
         if (mesh == call->mesh || !call->requester->keys.mesh)
             call->result = with_actors_of(call->arena, call->result, mesh);
     return mc_arena_check(call->arena, err);
@@ -208,6 +208,11 @@ static mc_status resume_pipeline(broker_call *call, mc_error *err) {
 #define PIPELINE_ARGUMENT                                                                          \
     { .name = "pipeline", .type = "string", .required = true, .help = "its name in the config" }
 
+static mc_status reload(broker_call *call, mc_error *err) {
+    call->is_deferred = true;
+    return mc_reload_request(call->core, call->requester, err);
+}
+
 static const broker_op ops[] = {
     {.name = "status",
      .help = "Meshes, workers, queues and counters.",
@@ -259,6 +264,9 @@ static const broker_op ops[] = {
      .help = "Lets a paused pipeline go on, or starts a stopped one anew.",
      .run = resume_pipeline,
      .args = {PIPELINE_ARGUMENT}},
+    {.name = "reload",
+     .help = "Reads the broker's config file again, and lists the changes once they are in force.",
+     .run = reload},
     {.name = "share",
      .help = "The token with which a client on this host starts to use shared memory, or nil.",
      .run = share},

@@ -11,7 +11,7 @@
 
 static bool add_meshes(mc_core *core) {
     for (size_t i = 0; i < core->config->mesh_count; i++)
-        if (!mc_mesh_init(core, &core->meshes[i], &core->config->meshes[i]))
+        if (!mc_mesh_add(core, &core->meshes, &core->config->meshes[i]))
             return false;
     return true;
 }
@@ -21,13 +21,13 @@ mc_core *mc_core_new(const mc_config *config, int64_t now_ms) {
     mc_core *core = malloc(sizeof *core);
     if (!core)
         return NULL;
-    *core = (mc_core){.config = config,
+    *core = (mc_core){.config = mc_config_ref(config),
+                      .first_config = mc_config_ref(config),
                       .now_ms = now_ms,
                       .born_ms = now_ms,
-                      .meshes = calloc(config->mesh_count, sizeof *core->meshes),
                       .request_arena = mc_arena_new(),
                       .reply_arena = mc_arena_new()};
-    if (!core->meshes || !add_meshes(core) || !core->request_arena || !core->reply_arena ||
+    if (!add_meshes(core) || !core->request_arena || !core->reply_arena ||
         !mc_clients_init(&core->clients)) {
         mc_core_destroy(&core);
         return NULL;
@@ -42,8 +42,9 @@ void mc_core_destroy(mc_core **core_at) {
     if (!core)
         return;
     mc_core_drain(core);
-    for (size_t i = 0; core->meshes && i < core->config->mesh_count; i++)
-        mc_restart_tick(core, &core->meshes[i]); /* which now ends it */
+    mc_reload_clear(core);
+    for (mc_mesh *mesh = core->meshes; mesh; mesh = mesh->next)
+        mc_restart_tick(core, mesh); /* which now ends it */
     for (mc_worker *worker = core->workers; worker; worker = worker->next)
         mc_worker_lose(core, worker, "was stopped");
     mc_core_cancel_all(core, core->now_ms);
@@ -58,12 +59,15 @@ void mc_core_destroy(mc_core **core_at) {
     mc_request_cache_clear(&core->request_cache);
     while (core->workers)
         mc_worker_destroy(core, core->workers);
-    for (size_t i = 0; core->meshes && i < core->config->mesh_count; i++)
-        mc_mesh_clear(&core->meshes[i]);
+    while (core->meshes)
+        mc_mesh_remove(&core->meshes, core->meshes);
+    while (core->reload.unlisted)
+        mc_mesh_remove(&core->reload.unlisted, core->reload.unlisted);
     mc_arena_destroy(&core->request_arena);
     mc_arena_destroy(&core->reply_arena);
     free(core->worker_numbers.workers);
-    free(core->meshes);
+    mc_config_unref(&core->config);
+    mc_config_unref(&core->first_config);
     free(core);
     *core_at = NULL;
 }
@@ -74,9 +78,10 @@ int64_t mc_core_tick(mc_core *core, int64_t now_ms) {
     int64_t next_ms = mc_watchdog_tick(core);
     next_ms = mc_sooner(next_ms, mc_collective_ops_tick(core));
     next_ms = mc_sooner(next_ms, mc_supervisor_tick(core));
-    for (size_t i = 0; i < core->config->mesh_count; i++)
-        mc_restart_tick(core, &core->meshes[i]);
+    for (mc_mesh *mesh = core->meshes; mesh; mesh = mesh->next)
+        mc_restart_tick(core, mesh);
     mc_restart_requests_tick(core);
+    mc_mesh_changes_tick(core);
     if (mc_copies_pending(&core->actions))
         mc_copies_advance(core, MC_COPY_STEP_BYTES / 2); /* a turn may have two ticks */
     next_ms = mc_sooner(next_ms, mc_dispatch_tick(core));
@@ -86,6 +91,10 @@ int64_t mc_core_tick(mc_core *core, int64_t now_ms) {
     if (mc_copies_pending(&core->actions))
         return now_ms;
     return mc_sooner(mc_sooner(next_ms, core->supervisor.due_ms), mc_first_deadline_ms(core));
+}
+
+const mc_config *mc_core_config(const mc_core *core) {
+    return core->config;
 }
 
 void mc_core_set_reporter(mc_core *core, mc_status_reporter reporter) {

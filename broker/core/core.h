@@ -42,9 +42,12 @@ static inline int64_t mc_sooner(int64_t a_ms, int64_t b_ms) {
     return a_ms < b_ms ? a_ms : b_ms;
 }
 
-/* `config` must outlive the core. NULL when there is no memory. */
+/* Takes a reference to the config. NULL when there is no memory. */
 mc_core *mc_core_new(const mc_config *config, int64_t now_ms);
 void mc_core_destroy(mc_core **core);
+
+/* The one in force, until a reload. */
+const mc_config *mc_core_config(const mc_core *core);
 
 void mc_core_from_client(mc_core *core, mc_msg *msg, int64_t now_ms);
 void mc_core_from_worker(mc_core *core, mc_msg *msg, int64_t now_ms);

@@ -12,6 +12,7 @@
 #include "broker/core/clients/client.h"
 #include "broker/core/clients/request_cache.h"
 #include "broker/core/counters.h"
+#include "broker/core/reload/reload_state.h"
 #include "broker/core/requests/deadlines.h"
 #include "broker/core/requests/replay_log.h"
 #include "broker/core/requests/request.h"
@@ -21,12 +22,13 @@
 
 struct mc_core {
     /* core.c, though each event sets `now_ms` */
-    const mc_config *config;
+    const mc_config *config;       /* the one in force; reload/reload.c replaces it */
+    const mc_config *first_config; /* see reload/programs.h */
     int64_t now_ms, fine_us, born_ms, longest_turn_us;
     bool draining;
     mc_status_reporter reporter;
     mc_value share_token;
-    mc_mesh *meshes;
+    mc_mesh *meshes;                       /* a list, in the config's order */
     mc_arena *request_arena, *reply_arena; /* scratch, reset after each use */
 
     /* workers/worker.c */
@@ -45,6 +47,7 @@ struct mc_core {
     struct mc_restart_request *restart_requests;
     mc_ciphertext ciphertext;
     mc_counters counters;
+    mc_reload reload;
 };
 
 static inline int64_t mc_core_now_us(const mc_core *core) {

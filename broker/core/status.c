@@ -53,7 +53,7 @@ static mc_value mesh_status(const mc_core *core, mc_arena *arena, const mc_mesh 
 
 static mc_value counter_status(mc_arena *arena, const mc_core *core) {
     const mc_counters *counters = &core->counters;
-    mc_value map = mc_map(arena, 11 + MC_COUNT(counters->errors));
+    mc_value map = mc_map(arena, 13 + MC_COUNT(counters->errors));
     mc_map_add(&map, "requests", mc_int(counters->requests));
     mc_map_add(&map, "succeeded", mc_int(counters->succeeded));
     mc_map_add(&map, "errors", mc_int(counters->failed));
@@ -63,6 +63,8 @@ static mc_value counter_status(mc_arena *arena, const mc_core *core) {
     mc_map_add(&map, "dropped_clients", mc_int(counters->dropped_clients));
     mc_map_add(&map, "cast_failures", mc_int(counters->cast_failures));
     mc_map_add(&map, "workers_lost", mc_int(counters->workers_lost));
+    mc_map_add(&map, "reloads", mc_int(core->reload.applied));
+    mc_map_add(&map, "failed_reloads", mc_int(core->reload.refused));
     if (core->reporter.status) {
         mc_map_add(&map, "refused_connections", mc_int(core->reporter.refused_connections()));
         mc_map_add(&map, "dropped_log_lines", mc_int(core->reporter.dropped_log_lines()));
@@ -75,9 +77,8 @@ static mc_value counter_status(mc_arena *arena, const mc_core *core) {
 
 mc_value mc_core_status(mc_core *core, mc_arena *arena) {
     mc_value meshes = mc_map(arena, core->config->mesh_count), out = mc_map(arena, 8);
-    for (size_t i = 0; i < core->config->mesh_count; i++)
-        mc_map_add(&meshes, core->config->meshes[i].name,
-                   mesh_status(core, arena, &core->meshes[i]));
+    for (const mc_mesh *mesh = core->meshes; mesh; mesh = mesh->next)
+        mc_map_add(&meshes, mesh->config->name, mesh_status(core, arena, mesh));
     int64_t clients = 0;
     for (const mc_client_entry *client = core->clients.by_address; client; client = client->hh.next)
         clients += client->requests || mc_client_unread_bytes(client);

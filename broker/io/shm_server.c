@@ -28,9 +28,8 @@ static bool watch(const mc_shm_server *server, int operation, int fd, uint32_t e
     return epoll_ctl(server->epoll_fd, operation, fd, &(struct epoll_event){events, {whose}}) == 0;
 }
 
-void mc_shm_server_open(mc_shm_server *server, size_t unread_limit) {
+void mc_shm_server_open(mc_shm_server *server) {
     uint64_t token = 0;
-    server->unread_limit = unread_limit;
     if (getrandom(&token, sizeof token, 0) != sizeof token)
         return;
     server->token = token >> 1 | 1; /* a positive integer in any language */

@@ -11,15 +11,14 @@ typedef enum { MC_CLIENT_SIDE, MC_WORKER_SIDE, MC_SIDES } mc_side;
 typedef struct {
     uint64_t token;
     int listener, epoll_fd; /* the second is readable when mc_shm_server_serve has work */
-    size_t unread_limit;
-    size_t copy_budget; /* what lending may yet copy into shared memory; the caller renews it */
+    size_t unread_limit; /* the caller's: a client with so many bytes of loans unread gets frames */
+    size_t copy_budget;  /* what lending may yet copy into shared memory; the caller renews it */
 
     struct mc_peer_channel *all, *by_id, *by_address[MC_SIDES];
 } mc_shm_server;
 
-/* It stays off where the system refuses what it needs. A client with `unread_limit` bytes of loans
- * unread gets frames, which the core counts. */
-void mc_shm_server_open(mc_shm_server *server, size_t unread_limit);
+/* It stays off where the system refuses what it needs. */
+void mc_shm_server_open(mc_shm_server *server);
 void mc_shm_server_close(mc_shm_server *server);
 
 /* Takes new channels, and closes those whose peers have. Also call it about once a second. */

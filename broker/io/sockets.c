@@ -1,5 +1,6 @@
 #include "broker/io/sockets.h"
 
+#include "broker/io/descriptors/descriptor_needs.h"
 #include "broker/io/hang_up_guard.h"
 #include "transport/endpoint.h"
 #include "transport/socket_monitor.h"
@@ -7,6 +8,11 @@
 #include <stdatomic.h>
 
 enum { LINGER_MS = 5000, BACKLOG = 4096 };
+
+/* Past this libzmq drops the connection unanswered, so it lies well above the stated limit. */
+static int64_t frame_limit_of(const mc_config *config) {
+    return config->limits.message_bytes + (1 << 30);
+}
 
 static mc_status bind_plainly(zsock_t *socket, const char *endpoint, mc_error *err) {
     zsock_set_ipv6(socket, strchr(endpoint, '[') != NULL);
@@ -66,8 +72,7 @@ static mc_status open_clients(mc_sockets *sockets, mc_error *err) {
                               1); /* or a second peer with a known id is ignored */
     zsock_set_linger(sockets->clients, LINGER_MS);
     zsock_set_rcvhwm(sockets->clients, (int)config->limits.read_ahead);
-    /* Past this libzmq drops the connection unanswered, so it lies well above the stated limit. */
-    int64_t frame_limit = config->limits.message_bytes + (1 << 30);
+    int64_t frame_limit = frame_limit_of(config);
     zmq_setsockopt(zsock_resolve(sockets->clients), ZMQ_MAXMSGSIZE, &frame_limit,
                    sizeof frame_limit);
     mc_set_tcp_keepalive(zsock_resolve(sockets->clients), false);
@@ -80,20 +85,23 @@ static mc_status open_clients(mc_sockets *sockets, mc_error *err) {
 }
 
 /* A `command` may run a worker of version 0.1, which needs keys for a folder outside /tmp. */
-static mc_status bind_private_file(mc_sockets *sockets, mc_error *err) {
-    const mc_config *config = sockets->config;
+static mc_status bind_private_file(mc_sockets *sockets, const mc_config *config, mc_error *err) {
     bool has_processes = false, has_command = false;
     for (size_t i = 0; i < config->mesh_count; i++) {
         has_processes |= config->meshes[i].launch == MC_LAUNCH_PROCESS;
         has_command |= config->meshes[i].command != NULL;
     }
-    mc_ipc_folders_sweep();
-    if (!has_processes)
+    if (!has_processes || *sockets->process_endpoint)
         return MC_OK;
     MC_TRY(mc_ipc_folder_make(&sockets->private_folder, has_command, err));
     snprintf(sockets->process_endpoint, sizeof sockets->process_endpoint,
              "ipc://%s/" MC_PRIVATE_SOCKET, sockets->private_folder.path);
-    return mc_socket_bind(sockets->workers, sockets->process_endpoint, 0600, NULL, err);
+    if (mc_zap_exempt_next_binds(sockets->workers_zap, err) == MC_OK &&
+        mc_socket_bind(sockets->workers, sockets->process_endpoint, 0600, NULL, err) == MC_OK)
+        return MC_OK;
+    *sockets->process_endpoint = '\0';
+    mc_ipc_folder_remove(&sockets->private_folder);
+    return err->code;
 }
 
 /* A listener keeps the options that its socket had when it was bound. So the private endpoints,
@@ -102,7 +110,8 @@ static mc_status open_workers(mc_sockets *sockets, mc_error *err) {
     const mc_config *config = sockets->config;
     MC_TRY(new_router(&sockets->workers, err));
     zsock_set_rcvhwm(sockets->workers, 0); /* credits bound it */
-    MC_TRY(bind_private_file(sockets, err));
+    mc_ipc_folders_sweep();
+    MC_TRY(bind_private_file(sockets, config, err));
     MC_TRY(bind_inproc(sockets->workers, sockets->thread_endpoint, err));
     if (!config->workers_listen)
         return MC_OK;
@@ -122,6 +131,27 @@ mc_status mc_sockets_open(mc_sockets *sockets, const mc_config *config, mc_error
     mc_accept_guard_set_workers(sockets->guard, sockets->process_endpoint,
                                 sockets->workers_endpoint);
     return MC_OK;
+}
+
+mc_status mc_sockets_prepare_reload(mc_sockets *sockets, const mc_config *current,
+                                    const mc_config *next, mc_error *err) {
+    if (next->limits.message_bytes > frame_limit_of(sockets->config))
+        return mc_fail(
+            err, MC_UNSUPPORTED,
+            "limits.message_bytes cannot rise above %lld while the broker runs, which is "
+            "1GiB more than it started with",
+            (long long)frame_limit_of(sockets->config));
+    MC_TRY(mc_descriptors_check_reload(current, next, err));
+    MC_TRY(bind_private_file(sockets, next, err));
+    mc_accept_guard_set_workers(sockets->guard, sockets->process_endpoint,
+                                sockets->workers_endpoint);
+    return MC_OK;
+}
+
+void mc_sockets_reload(mc_sockets *sockets, const mc_config *current, const mc_config *next) {
+    mc_zap_change_keys(&current->clients, &next->clients);
+    mc_zap_change_keys(&current->workers, &next->workers);
+    mc_accept_guard_reload(sockets->guard, next);
 }
 
 void mc_socket_remove_file(const char *endpoint) {

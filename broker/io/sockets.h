@@ -8,7 +8,7 @@
 #include "broker/io/zap.h"
 
 typedef struct {
-    const mc_config *config;
+    const mc_config *config; /* the one that they were opened with */
     mc_accept_guard *guard;
     zsock_t *clients, *workers;
     mc_io_probe probe;
@@ -23,6 +23,12 @@ typedef struct {
 
 /* `sockets` starts zeroed. Close it after a failure too. */
 mc_status mc_sockets_open(mc_sockets *sockets, const mc_config *config, mc_error *err);
+
+/* The first checks that they can serve the next config, and binds the private endpoint if only that
+ * one launches processes. The second switches to its keys. */
+mc_status mc_sockets_prepare_reload(mc_sockets *sockets, const mc_config *current,
+                                    const mc_config *next, mc_error *err);
+void mc_sockets_reload(mc_sockets *sockets, const mc_config *current, const mc_config *next);
 
 /* Removes the ipc files. Replies still being sent get a few more seconds, in the background. */
 void mc_sockets_close(mc_sockets *sockets);

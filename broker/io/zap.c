@@ -1,5 +1,6 @@
 #include "broker/io/zap.h"
 
+#include "broker/io/peer_tags.h"
 #include "codec/base/log.h"
 #include "transport/socket_monitor.h"
 
@@ -11,8 +12,17 @@ enum { QUIET_MS = 10000 };
 
 typedef enum { UNLISTED, NO_CURVE, WRONG_BROKER_KEY, CAUSES } cause;
 
+/* A connection that was let in. */
+typedef struct admission {
+    struct admission *next;
+    mc_curve_key key;
+    mc_peer_tag peer;
+} admission;
+
 struct mc_zap {
-    const mc_access *access;
+    mc_access access;
+    admission *admissions;
+    size_t admission_count, sweep_at_count;
     zsock_t *socket, *monitor;
     zactor_t *watcher;
     char domain[32];
@@ -40,9 +50,76 @@ static void log_refusal(mc_zap *zap, cause why, const char *text) {
     if (*unlogged)
         snprintf(more, sizeof more, " (and %lld more since the last such line)",
                  (long long)*unlogged);
-    mc_log_warning("refused a connection to %s: %s%s", zap->access->name, text, more);
+    mc_log_warning("refused a connection to %s: %s%s", zap->access.name, text, more);
     zap->refusals[why].quiet_until_ms = now_ms + QUIET_MS;
     *unlogged = 0;
+}
+
+/* ---- Who is connected, with the lock held ---- */
+
+static bool lists(const mc_access *access, const mc_curve_key *key) {
+    for (size_t i = 0; i < access->key_count; i++)
+        if (streq(key->text, access->keys[i].text))
+            return true;
+    return false;
+}
+
+static void forget(mc_zap *zap, admission **link) {
+    admission *gone = *link;
+    *link = gone->next;
+    zap->admission_count--;
+    free(gone);
+}
+
+/* Nothing says when a peer leaves, so closed connections are forgotten as the list doubles. */
+static void forget_closed(mc_zap *zap) {
+    for (admission **link = &zap->admissions; *link;) {
+        if (mc_peer_is_connected((*link)->peer))
+            link = &(*link)->next;
+        else
+            forget(zap, link);
+    }
+    zap->sweep_at_count = 2 * zap->admission_count + 64;
+}
+
+static bool remember(mc_zap *zap, const mc_curve_key *key, mc_peer_tag peer) {
+    if (zap->admission_count >= zap->sweep_at_count)
+        forget_closed(zap);
+    admission *added = malloc(sizeof *added);
+    if (!added)
+        return false;
+    *added = (admission){.next = zap->admissions, .key = *key, .peer = peer};
+    zap->admissions = added;
+    zap->admission_count++;
+    return true;
+}
+
+static void hang_up_on_unlisted(mc_zap *zap) {
+    for (admission **link = &zap->admissions; *link;) {
+        if (lists(&zap->access, &(*link)->key)) {
+            link = &(*link)->next;
+            continue;
+        }
+        if (mc_peer_hang_up((*link)->peer))
+            mc_log("closed a connection to %s: its key %s is no longer listed", zap->access.name,
+                   (*link)->key.text);
+        forget(zap, link);
+    }
+}
+
+void mc_zap_change_keys(const mc_access *from, const mc_access *to) {
+    assert(!from->key_count == !to->key_count);
+    bool is_same = mc_access_same_keys(from, to);
+    pthread_mutex_lock(&handler.lock);
+    for (mc_zap *zap = handler.zaps; zap; zap = zap->next) {
+        if (zap->access.keys != from->keys)
+            continue;
+        zap->access.keys = to->keys;
+        zap->access.key_count = to->key_count;
+        if (!is_same)
+            hang_up_on_unlisted(zap);
+    }
+    pthread_mutex_unlock(&handler.lock);
 }
 
 /* ---- The ZAP handler ---- */
@@ -54,22 +131,23 @@ typedef struct {
     int size;
 } frame;
 
-static bool is_listed(mc_zap *zap, const frame *request) {
+static bool is_listed(mc_zap *zap, frame *request) {
+    mc_peer_tag peer;
+    bool has_tag = mc_peer_tag_take(request[ADDRESS].text, &peer);
     mc_curve_key key;
     char text[400];
     if (!streq(request[MECHANISM].text, "CURVE") || request[CREDENTIAL].size != MC_KEY_BYTES)
         return false;
     zmq_z85_encode(key.text, (const uint8_t *)request[CREDENTIAL].text, MC_KEY_BYTES);
-    for (size_t i = 0; i < zap->access->key_count; i++)
-        if (streq(key.text, zap->access->keys[i].text))
-            return true;
+    if (lists(&zap->access, &key))
+        return !has_tag || remember(zap, &key, peer);
     snprintf(text, sizeof text, "the key %s, from %s, is not listed", key.text,
              request[ADDRESS].text);
     log_refusal(zap, UNLISTED, text);
     return false;
 }
 
-static bool admits(const frame *request) {
+static bool admits(frame *request) {
     const char *domain = request[DOMAIN].text;
     /* An embedding program's own sockets fare as they would without a handler. */
     if (strstr(domain, DOMAIN_PREFIX) != domain)
@@ -186,11 +264,21 @@ mc_status mc_zap_new_unwatched(zsock_t *socket, const mc_access *access, mc_zap 
     *out = malloc(sizeof **out);
     if (!*out)
         return mc_fail_memory(err);
-    **out = (mc_zap){.access = access, .socket = socket};
+    **out = (mc_zap){.access = *access, .socket = socket};
     MC_TRY(register_domain(*out, err));
     if (zmq_setsockopt(raw, ZMQ_CURVE_SERVER, &(int){1}, sizeof(int)) ||
         zmq_setsockopt(raw, ZMQ_CURVE_SECRETKEY, &access->own->secret_key, sizeof(mc_curve_key)) ||
         zmq_setsockopt(raw, ZMQ_ZAP_DOMAIN, (*out)->domain, strlen((*out)->domain)))
+        return fail_curve(err);
+    return MC_OK;
+}
+
+/* libzmq cannot unset a domain, so it gets one that the handler takes for another program's. */
+mc_status mc_zap_exempt_next_binds(mc_zap *zap, mc_error *err) {
+    static const char domain[] = "private";
+    if (zap &&
+        (zmq_setsockopt(zsock_resolve(zap->socket), ZMQ_CURVE_SERVER, &(int){0}, sizeof(int)) ||
+         zmq_setsockopt(zsock_resolve(zap->socket), ZMQ_ZAP_DOMAIN, domain, strlen(domain))))
         return fail_curve(err);
     return MC_OK;
 }
@@ -212,6 +300,8 @@ void mc_zap_destroy(mc_zap **zap_at) {
         zmq_socket_monitor(zsock_resolve(zap->socket), NULL, 0);
     zactor_destroy(&zap->watcher);
     zsock_destroy(&zap->monitor);
+    while (zap->admissions)
+        forget(zap, &zap->admissions);
     free(zap);
     *zap_at = NULL;
 }

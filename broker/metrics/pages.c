@@ -32,6 +32,8 @@ static const metric of_counters[] = {
     {"refused", "refused_requests_total", "Requests refused before admission."},
     {"dropped_requests", "dropped_requests_total", "Requests of clients that had stopped reading."},
     {"undelivered_replies", "undelivered_replies_total", "Replies whose client had gone."},
+    {"reloads", "reloads_total", "Reloads of the config that were applied."},
+    {"failed_reloads", "failed_reloads_total", "Reloads of the config that were not applied."},
     {"dropped_clients", "dropped_clients_total", "Clients cut off for leaving replies unread."},
     {"cast_failures", "cast_failures_total", "Failures in mode cast."},
     {"refused_connections", "refused_connections_total",

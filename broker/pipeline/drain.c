@@ -24,7 +24,7 @@ static bool may_be_backlog(mc_pipeline *pipeline) {
     return input->received_bytes - pipeline->queued_until_bytes < KERNEL_BYTES;
 }
 
-static void advance_input(mc_pipeline *pipeline) {
+void mc_pipeline_advance_input_drain(mc_pipeline *pipeline) {
     mc_input_port *input = pipeline->ports.input;
     int64_t now_ms = pipeline->now_ms;
     bool is_still_stalled =
@@ -41,7 +41,7 @@ static void advance_input(mc_pipeline *pipeline) {
 }
 
 /* A slow reader may need long for one message, so bytes count as movement. */
-static bool is_delivering(mc_pipeline *pipeline, size_t index) {
+bool mc_pipeline_is_delivering(mc_pipeline *pipeline, size_t index) {
     const mc_pipeline_config *config = pipeline->config;
     bool is_errors = index == config->to_count;
     const mc_output_port *output = is_errors ? pipeline->ports.errors : pipeline->ports.to[index];
@@ -65,10 +65,10 @@ void mc_pipeline_advance_drain(mc_pipeline *pipeline) {
     assert(pipeline->state == MC_PIPELINE_DRAINING);
     bool delivering = false;
     for (size_t i = 0; i <= pipeline->config->to_count; i++)
-        delivering |= is_delivering(pipeline, i);
+        delivering |= mc_pipeline_is_delivering(pipeline, i);
     const mc_input_port *input = pipeline->ports.input;
     if (input && !input->closing)
-        advance_input(pipeline);
+        mc_pipeline_advance_input_drain(pipeline);
     int64_t still_ms = pipeline->now_ms - pipeline->moved_ms;
     bool finished = (!input || (input->closing && !input->ready)) &&
                     pipeline->first == pipeline->next && !delivering &&
@@ -78,16 +78,20 @@ void mc_pipeline_advance_drain(mc_pipeline *pipeline) {
     pipeline->blocked = true;
 }
 
+void mc_pipeline_begin_input_drain(mc_pipeline *pipeline, int64_t now_ms) {
+    pipeline->drain_ms = now_ms;
+    pipeline->input_at_ms = now_ms;
+    pipeline->moved_ms = now_ms;
+    pipeline->first_at_drain = pipeline->first;
+    pipeline->received_at_drain = pipeline->ports.input ? pipeline->ports.input->received : 0;
+    if (pipeline->is_paused)
+        mc_pipeline_close_input(pipeline);
+}
+
 void mc_pipeline_drain(mc_pipeline *pipeline, bool at_once, int64_t now_ms) {
     if (pipeline->state == MC_PIPELINE_RUNNING) {
         pipeline->state = MC_PIPELINE_DRAINING;
-        pipeline->drain_ms = now_ms;
-        pipeline->input_at_ms = now_ms;
-        pipeline->moved_ms = now_ms;
-        pipeline->first_at_drain = pipeline->first;
-        pipeline->received_at_drain = pipeline->ports.input ? pipeline->ports.input->received : 0;
-        if (pipeline->is_paused)
-            mc_pipeline_close_input(pipeline);
+        mc_pipeline_begin_input_drain(pipeline, now_ms);
     }
     mc_error err;
     /* Before the workers are up it has taken nothing. */

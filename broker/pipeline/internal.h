@@ -6,6 +6,7 @@
  *   steps.c     moves each through the stages, with requests to the core whose id is its number;
  *   calls.c     builds those requests, and results.c puts their results into the message;
  *   deliver.c   passes the oldest to the outputs, or to `errors`, and only then frees its slot;
+ *   handover.c  switches to a new config between two items;
  *   drain.c     decides when a broker that stops has taken and passed on all that it can.
  * Replies may come in any order, but each stage, and then the outputs, take items by number.
  *
@@ -67,6 +68,14 @@ typedef struct {
     int64_t changed_ms;
 } mc_output_flow;
 
+/* handover.h explains it. */
+typedef struct {
+    bool is_on, is_hurried, is_ready;
+    mc_ports ports; /* the coming ones */
+    int64_t
+        held_from; /* the first item that waits for the new config; MC_NEVER while input is read */
+} mc_pipeline_handover;
+
 /* It only moves down this list. */
 typedef enum { MC_PIPELINE_RUNNING, MC_PIPELINE_DRAINING, MC_PIPELINE_DRAINED } mc_pipeline_state;
 
@@ -82,7 +91,7 @@ struct mc_pipeline {
     mc_dead_letter *dead_letters;
     size_t dead_letter_bytes;
 
-    mc_stage_progress *progress; /* for each stage */
+    mc_stage_progress *progress; /* for each stage that any config could have */
     int64_t first, next;         /* the oldest item, and the count of all that came in */
     size_t bytes;                /* of the items and their results */
     int32_t runs;                /* how many of the items are runs, */
@@ -94,6 +103,7 @@ struct mc_pipeline {
     int64_t log_at_ms;
     mc_error stopped; /* MC_OK, or the restart of a worker that has closed its input */
     bool is_paused;
+    mc_pipeline_handover handover;
 
     mc_pipeline_state state;
     int64_t drain_ms;    /* when the drain began, or its input was last excused for not ending */
@@ -121,6 +131,11 @@ static inline void mc_pipeline_assert_balance(const mc_pipeline *pipeline) {
 
 static inline uint32_t mc_pipeline_stage_count(const mc_pipeline *pipeline) {
     return 2 * pipeline->config->steps.size + 1;
+}
+
+/* The number of the first item that may not go on yet. */
+static inline int64_t mc_pipeline_held_from(const mc_pipeline *pipeline) {
+    return pipeline->handover.is_on ? pipeline->handover.held_from : MC_NEVER;
 }
 
 static inline bool mc_stage_is_step(uint32_t stage) {
@@ -167,6 +182,12 @@ void mc_pipeline_clear_dead_letters(mc_pipeline *pipeline);
 
 /* drain.c */
 void mc_pipeline_advance_drain(mc_pipeline *pipeline);
+void mc_pipeline_begin_input_drain(mc_pipeline *pipeline, int64_t now_ms);
+void mc_pipeline_advance_input_drain(mc_pipeline *pipeline); /* until it closes the input */
+bool mc_pipeline_is_delivering(mc_pipeline *pipeline, size_t output); /* `errors` is the last */
+
+/* handover.c */
+void mc_pipeline_advance_handover(mc_pipeline *pipeline);
 
 /* status.c */
 const char *mc_pipeline_state_name(const mc_pipeline *pipeline);

@@ -20,7 +20,7 @@ mc_status mc_pipeline_new(const mc_pipeline_config *config, const mc_limits *lim
     pipeline->core = core;
     pipeline->ports = *ports;
     pipeline->source = mc_core_add_pipeline(core, config->name, pipeline, &mc_pipeline_control);
-    pipeline->progress = calloc(mc_pipeline_stage_count(pipeline), sizeof *pipeline->progress);
+    pipeline->progress = calloc(2 * MC_MOST_PIPELINE_STEPS + 1, sizeof *pipeline->progress);
     if (!pipeline->source || !pipeline->progress) {
         mc_pipeline_destroy(out);
         return mc_fail_memory(err);
@@ -120,7 +120,8 @@ bool mc_pipeline_has_room(const mc_pipeline *pipeline) {
 
 /* An input that is closing reads no more, so even a paused pipeline takes what it still gives. */
 static bool may_take(const mc_pipeline *pipeline) {
-    return (!pipeline->is_paused || pipeline->ports.input->closing) &&
+    return mc_pipeline_held_from(pipeline) == MC_NEVER &&
+           (!pipeline->is_paused || pipeline->ports.input->closing) &&
            mc_pipeline_has_room(pipeline);
 }
 
@@ -175,8 +176,10 @@ int64_t mc_pipeline_advance(mc_pipeline *pipeline, int64_t now_ms) {
     mc_pipeline_deliver(pipeline);
     if (pipeline->state == MC_PIPELINE_DRAINING)
         mc_pipeline_advance_drain(pipeline);
+    if (pipeline->handover.is_on)
+        mc_pipeline_advance_handover(pipeline);
     if (input) {
-        input->draining = pipeline->state != MC_PIPELINE_RUNNING;
+        input->draining = pipeline->state != MC_PIPELINE_RUNNING || pipeline->handover.is_on;
         input->wanted = !input->closing && may_take(pipeline);
     }
     bool made_room = pipeline->first != first && pipeline->first != pipeline->next;

@@ -6,6 +6,8 @@ const char *mc_pipeline_state_name(const mc_pipeline *pipeline) {
         return "stopped";
     if (pipeline->state != MC_PIPELINE_RUNNING)
         return "draining";
+    if (pipeline->handover.is_on)
+        return "reloading";
     return pipeline->is_paused ? "paused" : "running";
 }
 

@@ -55,7 +55,7 @@ static bool has_room(const mc_pipeline *pipeline, const mc_stage_progress *progr
                      size_t result_bytes) {
     return (progress->running < progress->window ||
             progress->running < progress->link.concurrency) &&
-           (progress->cursor == pipeline->first ||
+           (progress->cursor == pipeline->first || pipeline->handover.is_hurried ||
             pipeline->bytes + result_bytes <= (size_t)pipeline->config->buffer_bytes / 4 * 3);
 }
 
@@ -132,11 +132,12 @@ static bool enter_stage(mc_pipeline *pipeline, mc_pipeline_item *item) {
 
 /* Every step sees the messages in their order, which a stateful one needs. */
 void mc_pipeline_submit(mc_pipeline *pipeline) {
+    int64_t end = mc_sooner(pipeline->next, mc_pipeline_held_from(pipeline));
     for (uint32_t stage = 0; stage < mc_pipeline_stage_count(pipeline); stage++) {
         mc_stage_progress *progress = &pipeline->progress[stage];
         if (progress->cursor < pipeline->first)
             progress->cursor = pipeline->first;
-        for (; progress->cursor < pipeline->next; progress->cursor++) {
+        for (; progress->cursor < end; progress->cursor++) {
             mc_pipeline_item *item = *mc_pipeline_slot(pipeline, progress->cursor);
             if (mc_pipeline_item_is_through(item))
                 continue;

@@ -46,11 +46,13 @@ static mc_status load(const mc_embed_options *options, mc_config **out, mc_error
  * endpoint. */
 static mc_status start(const mc_config *config, mc_broker **out, mc_error *err) {
     static const mc_launcher_options launcher = {.run_worker = mc_worker_run};
+    static const mc_reload_options reload = {
+        .why_not = "an embedded broker takes its config from its program, and cannot reload it"};
     int64_t until_ms = zclock_mono() + REBIND_MS;
-    mc_status status = mc_broker_start(config, &launcher, out, err);
+    mc_status status = mc_broker_start(config, &launcher, &reload, out, err);
     while (status == MC_UNAVAILABLE && zclock_mono() < until_ms) {
         zclock_sleep(REBIND_PAUSE_MS);
-        status = mc_broker_start(config, &launcher, out, err);
+        status = mc_broker_start(config, &launcher, &reload, out, err);
     }
     return status;
 }

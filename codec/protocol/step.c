@@ -1,5 +1,6 @@
 #include "codec/protocol/step.h"
 
+#include "codec/base/text.h"
 #include "codec/value/coerce.h"
 
 mc_status mc_step_read(mc_arena *arena, mc_value map, mc_step *out, mc_error *err) {
@@ -36,6 +37,17 @@ void mc_step_find_actor(mc_step *step) {
 
 bool mc_step_is_run(const char *actor, const char *op) {
     return strcmp(op, "run") == 0 && strcmp(actor, "worker") == 0;
+}
+
+mc_status mc_program_find(mc_value programs, const char *name, mc_value *steps, mc_error *err) {
+    *steps = mc_map_get(programs, name);
+    if (steps->kind)
+        return MC_OK;
+    char known[300] = "";
+    for (uint32_t i = 0; i < programs.size; i++)
+        mc_text_list(known, sizeof known, programs.pairs[i].key.bytes);
+    return mc_fail(err, MC_NOT_FOUND, "the config has no program '%.60s' (known: %s)", name,
+                   *known ? known : "none");
 }
 
 mc_status mc_step_check_selection(const char *actor, const char *op, bool stateful, bool chosen,

@@ -34,6 +34,9 @@ void mc_step_find_actor(mc_step *step);
 /* Whether the call is `worker.run`, whose arguments hold steps or name a program of them. */
 bool mc_step_is_run(const char *actor, const char *op);
 
+/* The steps of one of the config's `programs`. The failure lists them. */
+mc_status mc_program_find(mc_value programs, const char *name, mc_value *steps, mc_error *err);
+
 /* State lives on one worker, so a stateful op refuses a selection in which `?` has `chosen`. */
 mc_status mc_step_check_selection(const char *actor, const char *op, bool stateful, bool chosen,
                                   mc_error *err);

@@ -269,6 +269,76 @@ RESTART_PLANTS = [
     ),
 ]
 
+CHANGES = "reload/mesh_changes.c"
+RELOAD_PLANTS = [
+    (
+        "a changed program is run by its old name",
+        "the admitting config",
+        ("reload/programs.c", "core->config == core->first_config ||", "true ||"),
+    ),
+    (
+        "a new worker is welcomed with the newest programs",
+        "the admitting config",
+        ("workers/hello.c", "core->first_config->programs", "config->programs"),
+    ),
+    (
+        "a result is judged by the newest limits",
+        "no failure",
+        ("requests/room.c", "(core, &request->config->limits,", "(core, &core->config->limits,"),
+    ),
+    (
+        "leaving ranks do not wait for admitted requests",
+        "exit status",
+        (CHANGES, "change->leaving && !change->old_requests;", "change->leaving;"),
+    ),
+    (
+        "a removed mesh's requests are not dispatched",
+        "one reply",
+        ("dispatch/dispatch.c", "core->meshes, core->reload.unlisted}", "core->meshes}"),
+    ),
+    (
+        "a sharded mesh is resized in place",
+        "the admitting config",
+        (CHANGES, "!start_depends_on_size(to)", "true"),
+    ),
+    (
+        "the switch does not wait for new workers",
+        "is broken",
+        (CHANGES, "        status = MC_UNAVAILABLE;\n", ""),
+    ),
+    (
+        "a kept request is left out of the check",
+        "checking first",
+        (CHANGES, "MC_TRY(check_kept(core, mesh, next, err));", ""),
+    ),
+    (
+        "a request may be kept while its mesh is resized",
+        "kept requests",
+        (CHANGES, "if (!core->reload.next || keeps_shape", "if (true || keeps_shape"),
+    ),
+    (
+        "a failed reload is not rolled back",
+        "all or nothing",
+        (CHANGES, "change->rolls_back |= change->is_restarting;", ""),
+    ),
+    (
+        "every mesh is restarted",
+        "touching nothing else",
+        ("restart/rolling.c", "!mc_mesh_same_workers(worker->config, config)", "true"),
+        (CHANGES, "? KEPT : RESTARTED", "? RESTARTED : RESTARTED"),
+    ),
+    (
+        "a failed reload leaves its new mesh running",
+        "is broken",
+        (CHANGES, "== MC_MESH_JOINING)\n            dismiss(core, mesh);", "== MC_MESH_JOINING);"),
+    ),
+    (
+        "workers hold on to old configs",
+        "cleaning up",
+        (CHANGES, "set_config(&worker->config, to);", ";"),
+    ),
+]
+
 
 def run(*command):
     done = subprocess.run(command, capture_output=True, text=True)
@@ -306,7 +376,11 @@ def main():
         (SOURCE / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, SOURCE / name)
     run("cmake", "-S", SOURCE, "-B", BUILD, "-DMESHCAST_TESTS=ON", "-DMESHCAST_CUDA=OFF")
-    suites = {"test_broker_simulation": PLANTS, "test_broker_restart": RESTART_PLANTS}
+    suites = {
+        "test_broker_simulation": PLANTS,
+        "test_broker_restart": RESTART_PLANTS,
+        "test_broker_reload": RELOAD_PLANTS,
+    }
     suites = {name: suites[name] for name in sys.argv[1:] or suites}
     for program in suites:
         if complaint := simulate(program, []):

@@ -1,4 +1,5 @@
 /* Pipelines, and their steps. */
+#include "broker/config/diff.h"
 #include "broker/config/sections/sections.h"
 #include "broker/pipeline/formats/format.h"
 #include "codec/msgpack/message.h"
@@ -6,7 +7,7 @@
 #include "codec/tensor/split_join.h"
 #include "codec/value/typed.h"
 
-enum { MOST_STEPS = 64, DEFAULT_BUFFER_BYTES = 256 << 20 };
+enum { DEFAULT_BUFFER_BYTES = 256 << 20 };
 
 /* ---- Steps ---- */
 
@@ -216,8 +217,10 @@ static mc_status read_step(mc_loader *in, const mc_yaml *node, mc_value *out, mc
 
 static mc_status read_steps(mc_loader *in, const mc_yaml *node, void *section) {
     mc_pipeline_config *pipeline = section;
-    if (node && (mc_config_at(in, node).kind != MC_LIST || node->value.size > MOST_STEPS))
-        return mc_config_fault(in, "steps must be a list of at most %d requests", MOST_STEPS);
+    if (node &&
+        (mc_config_at(in, node).kind != MC_LIST || node->value.size > MC_MOST_PIPELINE_STEPS))
+        return mc_config_fault(in, "steps must be a list of at most %d requests",
+                               MC_MOST_PIPELINE_STEPS);
     pipeline->steps = mc_list(in->arena, node ? node->value.size : 0);
     pipeline->step_rules = mc_arena_alloc(in->arena, pipeline->steps.room, sizeof(mc_step_rule));
     MC_TRY(mc_arena_check(in->arena, in->err));
@@ -292,11 +295,31 @@ static mc_status default_buffer_bytes(mc_loader *in, const mc_yaml *node, void *
     return MC_OK;
 }
 
+static bool same_from(const void *a, const void *b) {
+    const mc_pipeline_config *one = a, *other = b;
+    return mc_socket_same(&one->from.socket, &other->from.socket);
+}
+
+static bool same_to(const void *a, const void *b) {
+    const mc_pipeline_config *one = a, *other = b;
+    bool is_same = one->to_count == other->to_count;
+    for (size_t i = 0; is_same && i < one->to_count; i++)
+        is_same = mc_socket_same(&one->to[i].socket, &other->to[i].socket);
+    return is_same;
+}
+
+static bool same_errors(const void *a, const void *b) {
+    const mc_output_config *one = ((const mc_pipeline_config *)a)->errors;
+    const mc_output_config *other = ((const mc_pipeline_config *)b)->errors;
+    return one && other ? mc_socket_same(&one->socket, &other->socket) : one == other;
+}
+
 static const char *const on_restart_names[] = {
     [MC_ON_RESTART_STOP] = "stop", [MC_ON_RESTART_CONTINUE] = "continue", NULL};
 
 const mc_config_key mc_pipeline_keys[] = {
     {.name = "from",
+     .same = same_from,
      .read = read_from,
      .takes = "a [socket](#a-pipelines-socket)",
      .help = "the [input](#an-input). Without it the pipeline has only `steps`, for "
@@ -308,10 +331,12 @@ const mc_config_key mc_pipeline_keys[] = {
      .help = "the requests that each message goes through. With none, the pipeline only converts "
              "or re-cuts"},
     {.name = "to",
+     .same = same_to,
      .read = read_to,
      .takes = "a socket, or a list of up to 16",
      .help = "the [outputs](#an-output). With none, results are discarded"},
     {.name = "errors",
+     .same = same_errors,
      .read = read_errors,
      .takes = "a socket",
      .help = "an output for failed messages, in format `meshcast`. Without it they are only "

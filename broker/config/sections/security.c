@@ -103,19 +103,14 @@ static bool same_own_key(const void *a, const void *b) {
     return strcmp(one->key.secret_key.text, other->key.secret_key.text) == 0;
 }
 
-static bool same_list(const mc_access *a, const mc_access *b) {
-    return a->key_count == b->key_count &&
-           (!a->key_count || memcmp(a->keys, b->keys, a->key_count * sizeof *a->keys) == 0);
-}
-
 static bool same_clients(const void *a, const void *b) {
     const mc_config *one = a, *other = b;
-    return same_list(&one->clients, &other->clients);
+    return mc_access_same_keys(&one->clients, &other->clients);
 }
 
 static bool same_workers(const void *a, const void *b) {
     const mc_config *one = a, *other = b;
-    return same_list(&one->workers, &other->workers);
+    return mc_access_same_keys(&one->workers, &other->workers);
 }
 
 const mc_config_key mc_security_keys[] = {

@@ -138,6 +138,12 @@ static mc_status read_server_key(mc_loader *in, const mc_yaml *node, void *secti
     return mc_key_read_public(path, &socket->keys.server, in->err);
 }
 
+/* Its file may hold another key than it did. */
+static bool same_server_key(const void *a, const void *b) {
+    const mc_socket_config *one = a, *other = b;
+    return strcmp(one->keys.server.text, other->keys.server.text) == 0;
+}
+
 const mc_config_key mc_socket_keys[] = {
     {.name = "socket",
      .read = read_pattern,
@@ -158,6 +164,7 @@ const mc_config_key mc_socket_keys[] = {
      .default_note = "this or `bind` is required",
      .help = "where its peers listen"},
     {.name = "format",
+     .is_live = true,
      .read = read_format,
      .default_text = "meshcast",
      .takes = "a [format](#formats)",
@@ -168,6 +175,7 @@ const mc_config_key mc_socket_keys[] = {
      .default_note = "on if there are `security.clients`",
      .help = "with `bind`: `false` lets in peers without a key"},
     {.name = "server_key",
+     .same = same_server_key,
      .read = read_server_key,
      .takes = "a path",
      .help = "with `connect`: the peer's `NAME.key`. The socket then uses CURVE, and shows the "
@@ -246,11 +254,13 @@ static mc_status refuse_unless_pattern(mc_loader *in, const mc_yaml *node, const
 
 const mc_config_key mc_input_keys[] = {
     {.name = "subscribe",
+     .is_live = true,
      .read = read_subscribe,
      .takes = "text, or a list",
      .default_note = "everything",
      .help = "with `socket: sub`: the topic prefixes that it takes"},
     {.name = "sequence",
+     .is_live = true,
      MC_TEXT_FIELD(mc_input_config, sequence),
      .read = check_sequence,
      .help = "an integer field of `meta` that rises by one per message and topic. Gaps count as "
@@ -262,6 +272,7 @@ const mc_config_key mc_input_keys[] = {
      .default_text = "16",
      .help = "messages that libzmq may take from each producer before the pipeline has room"},
     {.name = "request",
+     .is_live = true,
      MC_TEXT_FIELD(mc_input_config, request),
      .default_text = "next",
      .help = "with `socket: req`: what it sends to [ask](sockets.md#req-and-rep) for each message"},
@@ -272,6 +283,7 @@ const mc_config_key mc_input_keys[] = {
      .default_text = "10000",
      .help = "with `socket: req`: the silence after which it asks again"},
     {.name = "reply",
+     .is_live = true,
      MC_TEXT_FIELD(mc_input_config, reply),
      .default_text = "OK",
      .help = "with `socket: rep`: its answer to each message"},
@@ -312,11 +324,13 @@ const mc_config_key mc_output_keys[] = {
      .takes = "a [condition](pipelines.md#conditions)",
      .help = "it takes only the messages whose `meta` makes this true. Not for `errors`"},
     {.name = "topic",
+     .is_live = true,
      MC_TEXT_FIELD(mc_output_config, topic),
      .after = "when_full",
      .default_note = "the input's",
      .help = "a topic frame of its own, or `\"\"` for none"},
     {.name = "when_full",
+     .is_live = true,
      MC_ENUM_FIELD(mc_output_config, when_full),
      .choices = when_full_names,
      .default_text = "wait",
@@ -324,6 +338,7 @@ const mc_config_key mc_output_keys[] = {
              "`latest` keeps only the [newest](outputs.md#viewers). Not "
              "for `errors` or a file"},
     {.name = "max_hz",
+     .is_live = true,
      .read = read_max_hz,
      .takes = "0.001 to 1000",
      .help = "the most messages in a second. Between two the output is full. Not for `errors` or a "

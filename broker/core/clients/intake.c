@@ -43,7 +43,7 @@ static mc_status parse(mc_core *core, mc_requester *requester, const mc_bytes *b
     return mc_request_keys_parse(request, &requester->keys, err);
 }
 
-static mc_status admit(mc_core *core, const mc_requester *requester, mc_cached_request *cached,
+static mc_status admit(mc_core *core, mc_requester *requester, mc_cached_request *cached,
                        mc_error *err) {
     mc_target found;
     const mc_target *target = &found;

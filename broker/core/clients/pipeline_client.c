@@ -6,12 +6,12 @@
 
 mc_step_source *mc_core_add_pipeline(mc_core *core, const char *name, struct mc_pipeline *pipeline,
                                      const mc_pipeline_handlers *handlers) {
-    mc_pipeline_client *client = malloc(sizeof *client);
+    mc_pipeline_client *client = malloc(sizeof *client + strlen(name) + 1);
     if (!client)
         return NULL;
     *client = (mc_pipeline_client){.entry = {.kind = MC_CLIENT_PIPELINE, .pipeline = pipeline},
-                                   .name = name,
                                    .handlers = handlers};
+    memcpy(client->name, name, strlen(name) + 1);
     LL_PREPEND(core->clients.pipelines, client);
     return &client->entry;
 }

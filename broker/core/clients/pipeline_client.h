@@ -8,8 +8,8 @@
 typedef struct mc_pipeline_client {
     mc_client_entry entry;
     struct mc_pipeline_client *next; /* the newest is first */
-    const char *name;
     const mc_pipeline_handlers *handlers;
+    char name[];
 } mc_pipeline_client;
 
 /* It says what there is instead. */

@@ -21,6 +21,7 @@ static mc_status build(mc_core *core, mc_request *batch, const mc_batch_group *g
         timed |= group->members[i]->header->timed;
     }
     place->size = place->members_left = group->count;
+    batch->config = mc_config_ref(first->config);
     batch->workload = first->workload;
     batch->is_bound = true;
     batch->admitted_us = mc_core_now_us(core);

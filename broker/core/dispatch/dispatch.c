@@ -254,8 +254,10 @@ static int64_t dispatch_mesh(mc_core *core, mc_mesh *mesh) {
 
 int64_t mc_dispatch_tick(mc_core *core) {
     int64_t due_ms = MC_NEVER;
-    for (mc_mesh *mesh = core->meshes; mesh < core->meshes + core->config->mesh_count; mesh++)
-        if (mesh->lines.count)
-            due_ms = mc_sooner(due_ms, dispatch_mesh(core, mesh));
+    mc_mesh *lists[] = {core->meshes, core->reload.unlisted};
+    for (size_t i = 0; i < MC_COUNT(lists); i++)
+        for (mc_mesh *mesh = lists[i]; mesh; mesh = mesh->next)
+            if (mesh->lines.count)
+                due_ms = mc_sooner(due_ms, dispatch_mesh(core, mesh));
     return due_ms;
 }

@@ -20,16 +20,33 @@ static void add_name(workload_key *key, const char *name) {
 }
 
 static mc_workload *add_workload(mc_mesh *mesh, const workload_key *key) {
-    size_t size = sizeof(mc_workload) + (size_t)mesh->count * sizeof(mc_workload_history);
-    mc_workload *workload = calloc(1, size + key->size);
+    mc_workload *workload = calloc(1, sizeof *workload + key->size);
     if (!workload)
         return NULL;
-    char *kept_key = memcpy((char *)workload + size, key->bytes, key->size);
-    HASH_ADD_KEYPTR(hh, mesh->workloads, kept_key, key->size, workload);
+    memcpy(workload->key, key->bytes, key->size);
+    workload->by_rank = calloc((size_t)mesh->workload_ranks, sizeof *workload->by_rank);
+    if (workload->by_rank)
+        HASH_ADD_KEYPTR(hh, mesh->workloads, workload->key, key->size, workload);
     if (workload->hh.tbl)
         return workload;
+    free(workload->by_rank);
     free(workload);
     return NULL;
+}
+
+/* A rank that was there before may have left a history. */
+bool mc_workloads_make_room(mc_mesh *mesh, int32_t ranks) {
+    assert(ranks > mesh->count && mesh->members == mesh->count);
+    mesh->workload_ranks = mesh->count;
+    for (mc_workload *workload = mesh->workloads; workload; workload = workload->hh.next) {
+        mc_workload_history *more = reallocarray(workload->by_rank, (size_t)ranks, sizeof *more);
+        if (!more)
+            return false;
+        memset(more + mesh->count, 0, (size_t)(ranks - mesh->count) * sizeof *more);
+        workload->by_rank = more;
+    }
+    mesh->workload_ranks = ranks;
+    return true;
 }
 
 mc_workload *mc_workload_find(mc_mesh *mesh, const char *actor, const char *op,
@@ -59,6 +76,7 @@ void mc_workloads_clear(mc_mesh *mesh) {
     HASH_CLEAR(hh, mesh->workloads);
     while (workload) {
         mc_workload *next = workload->hh.next;
+        free(workload->by_rank);
         free(workload);
         workload = next;
     }

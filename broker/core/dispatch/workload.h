@@ -1,5 +1,5 @@
 /* A workload is one op, or one program, on one mesh. The broker learns for each how long a call
- * takes on each worker, and where it fails. Workloads last as long as the core. */
+ * takes on each worker, and where it fails. Workloads last as long as their mesh. */
 #ifndef MC_BROKER_CORE_DISPATCH_WORKLOAD_H
 #define MC_BROKER_CORE_DISPATCH_WORKLOAD_H
 
@@ -23,13 +23,17 @@ typedef struct mc_workload {
     int64_t answers;       /* from all workers */
     int64_t waiting;       /* lines.c: its requests in the mesh's lines */
     bool warned_of_rerun;  /* batch.c */
-    mc_workload_history by_rank[];
+    mc_workload_history *by_rank;
+    char key[];
 } mc_workload;
 
 /* Adds it if it is new. `program` may be NULL. NULL when there is no memory. */
 mc_workload *mc_workload_find(struct mc_mesh *mesh, const char *actor, const char *op,
                               const char *program);
 void mc_workloads_clear(struct mc_mesh *mesh);
+
+/* For a mesh that is about to have so many ranks. False when there is no memory. */
+bool mc_workloads_make_room(struct mc_mesh *mesh, int32_t ranks);
 
 /* How long the task's call should take on its worker. */
 int64_t mc_workload_expect_us(const mc_task *task);

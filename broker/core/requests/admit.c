@@ -4,6 +4,7 @@
 #include "broker/core/clients/reply.h"
 #include "broker/core/dispatch/batch.h"
 #include "broker/core/dispatch/dispatch.h"
+#include "broker/core/reload/programs.h"
 #include "broker/core/requests/room.h"
 #include "broker/core/state.h"
 #include "codec/protocol/step.h"
@@ -61,8 +62,10 @@ static size_t cost_of(const mc_requester *requester, int32_t workers) {
            (requester->keys.meta.kind ? mc_arena_size(requester->arena) : OVERHEAD_BYTES);
 }
 
-mc_status mc_admit(mc_core *core, const mc_requester *requester, const mc_target *target,
-                   mc_error *err) {
+mc_status mc_admit(mc_core *core, mc_requester *requester, const mc_target *target, mc_error *err) {
+    MC_TRY(mc_program_spell_out(core, requester, err));
+    if (requester->keys.keep)
+        MC_TRY(mc_mesh_check_may_keep(core, target->mesh, err));
     size_t cost = cost_of(requester, mc_slice_count(&target->slice));
     MC_TRY(mc_room_check_request(core, requester->client, requester->bytes, cost, err));
     mc_request *request = mc_request_new(MC_REQUEST_CLIENT, target->mesh, &target->slice);
@@ -100,7 +103,7 @@ mc_status mc_admit_init(mc_core *core, mc_worker *worker, mc_value step, mc_erro
         return mc_fail_memory(err);
     mc_requester broker = {.keys = {.actor = call.actor, .op = call.op, .args = call.args},
                            .arena = request->arena};
-    mc_target whole_mesh = {.mesh = worker->mesh, .slice = worker->mesh->config->shape};
+    mc_target whole_mesh = {.mesh = worker->mesh, .slice = worker->config->shape};
     if (describe(request, &broker, &whole_mesh, err) ||
         mc_call_records_encode(core, request, &call.args, err) ||
         mc_request_start(core, request, err))

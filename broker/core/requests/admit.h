@@ -6,8 +6,7 @@
 #include "broker/core/requests/request.h"
 
 /* Refuses a request for which the limits leave no room. `split` changes its arguments. */
-mc_status mc_admit(mc_core *core, const mc_requester *requester, const mc_target *target,
-                   mc_error *err);
+mc_status mc_admit(mc_core *core, mc_requester *requester, const mc_target *target, mc_error *err);
 
 /* For a starting worker: a step of its mesh's `init`, or its part of a kept request. */
 mc_status mc_admit_init(mc_core *core, struct mc_worker *worker, mc_value step, mc_error *err);

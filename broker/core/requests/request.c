@@ -87,6 +87,7 @@ static void free_request(mc_request *request) {
     }
     mc_call_records_drop_args(request);
     mc_shared_header_destroy(&request->header);
+    mc_config_unref(&request->config);
     mc_arena *arena = request->arena;
     mc_arena_destroy(&arena);
 }
@@ -100,11 +101,14 @@ void mc_request_discard(mc_core *core, mc_request *request) {
 /* A batch ends when its members do, so it needs no deadline of its own. */
 mc_status mc_request_start(mc_core *core, mc_request *request, mc_error *err) {
     request->arrival = ++core->requests.last_arrival;
+    if (!request->config)
+        request->config = mc_config_ref(core->config);
     if (request->kind != MC_REQUEST_BATCH && !mc_deadlines_add(&core->deadlines, request))
         return mc_fail_memory(err);
     mc_request_move(request, MC_REQUEST_WAITING);
     request->unfinished = request->count;
     request->refs = 1;
+    request->mesh->change.requests += request->kind == MC_REQUEST_CLIENT;
     core->requests.bytes += request->bytes;
     if (request->kind == MC_REQUEST_CLIENT)
         mc_client_add_request(request->requester.client, request);
@@ -164,8 +168,13 @@ static void retire(mc_core *core, mc_request *request) {
     mc_request_move(request, MC_REQUEST_ENDED);
     if (request->kind != MC_REQUEST_BATCH)
         mc_deadlines_remove(&core->deadlines, request);
-    if (request->kind == MC_REQUEST_CLIENT)
-        mc_client_remove_request(request->requester.client, request);
+    if (request->kind != MC_REQUEST_CLIENT)
+        return;
+    mc_client_remove_request(request->requester.client, request);
+    mc_mesh_change *change = &request->mesh->change;
+    change->requests--;
+    change->old_requests -= request->arrival <= change->last_old;
+    assert(change->old_requests >= 0 && change->requests >= change->old_requests);
 }
 
 static void answer_once_stored(mc_core *core, mc_request *request) {

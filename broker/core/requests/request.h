@@ -120,6 +120,7 @@ typedef struct mc_request {
     /* admit.c sets these while it is NEW. */
     mc_arena *arena; /* holds it */
     mc_request_kind kind;
+    const mc_config *config; /* a reference to the one that admitted it, whose limits it keeps */
     mc_requester requester;
     struct mc_mesh *mesh;
     struct mc_workload *workload; /* NULL for a worker's start */

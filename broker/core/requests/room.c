@@ -43,16 +43,14 @@ mc_status mc_room_check_request(mc_core *core, mc_client_entry *client, size_t b
 }
 
 /* Work that was admitted may take the broker one message past its limit. */
-static bool fits_queue(const mc_core *core, size_t bytes) {
-    const mc_limits *limits = &core->config->limits;
+static bool fits_queue(const mc_core *core, const mc_limits *limits, size_t bytes) {
     return mc_core_held_bytes(core) + bytes <=
            (size_t)(limits->queue_bytes + limits->message_bytes);
 }
 
 /* Results no larger than their request always fit, as its bytes are about to be freed. */
-static mc_status check_result(mc_core *core, mc_client_entry *client, size_t request_bytes,
-                              size_t total, size_t bytes, mc_error *err) {
-    const mc_limits *limits = &core->config->limits;
+static mc_status check_result(mc_core *core, const mc_limits *limits, mc_client_entry *client,
+                              size_t request_bytes, size_t total, size_t bytes, mc_error *err) {
     size_t unread = mc_client_unread_bytes(client);
     if (total > (size_t)limits->message_bytes)
         return mc_fail(
@@ -60,7 +58,7 @@ static mc_status check_result(mc_core *core, mc_client_entry *client, size_t req
             "the work ran, but its results reach %zu bytes; limits.message_bytes is %lld", total,
             (long long)limits->message_bytes);
     if (total <= request_bytes ||
-        (unread <= (size_t)limits->queue_bytes / 2 && fits_queue(core, bytes)))
+        (unread <= (size_t)limits->queue_bytes / 2 && fits_queue(core, limits, bytes)))
         return MC_OK;
     mc_client_note_no_room(core, client);
     return mc_fail(err, MC_TOO_LARGE,
@@ -73,7 +71,8 @@ static mc_status check_result(mc_core *core, mc_client_entry *client, size_t req
 mc_status mc_room_check_result(mc_core *core, const mc_request *request, size_t bytes,
                                mc_error *err) {
     size_t total = request->result_bytes + request->reserved_result_bytes + bytes;
-    return check_result(core, request->requester.client, request->bytes, total, bytes, err);
+    return check_result(core, &request->config->limits, request->requester.client, request->bytes,
+                        total, bytes, err);
 }
 
 mc_status mc_room_check_answer(mc_core *core, const mc_requester *requester, mc_value result,
@@ -83,17 +82,18 @@ mc_status mc_room_check_answer(mc_core *core, const mc_requester *requester, mc_
         return mc_fail(err, MC_TOO_LARGE,
                        "the reply would nest more than %lld deep, which is limits.nesting",
                        (long long)mc_nesting_limit(core));
-    return check_result(core, requester->client, requester->bytes, bytes, bytes, err);
+    return check_result(core, &core->config->limits, requester->client, requester->bytes, bytes,
+                        bytes, err);
 }
 
 mc_status mc_room_check_streamed(mc_core *core, const mc_request *request, size_t bytes,
                                  mc_error *err) {
-    const mc_limits *limits = &core->config->limits;
+    const mc_limits *limits = &request->config->limits;
     size_t unread = mc_client_unread_bytes(request->requester.client);
     if (bytes > (size_t)limits->message_bytes)
         return mc_fail(err, MC_TOO_LARGE, "one has %zu bytes; limits.message_bytes is %lld", bytes,
                        (long long)limits->message_bytes);
-    if (unread <= (size_t)limits->queue_bytes / 2 && fits_queue(core, bytes))
+    if (unread <= (size_t)limits->queue_bytes / 2 && fits_queue(core, limits, bytes))
         return MC_OK;
     mc_client_note_no_room(core, request->requester.client);
     return mc_fail(err, MC_TOO_LARGE,
@@ -105,14 +105,14 @@ mc_status mc_room_check_streamed(mc_core *core, const mc_request *request, size_
 
 mc_status mc_room_check_collected(mc_core *core, const mc_request *request, size_t bytes,
                                   mc_error *err) {
-    const mc_limits *limits = &core->config->limits;
+    const mc_limits *limits = &request->config->limits;
     size_t total = request->result_bytes + request->reserved_result_bytes + bytes;
     if (total > (size_t)limits->message_bytes)
         return mc_fail(err, MC_TOO_LARGE,
                        "together they take %zu bytes, and limits.message_bytes is %lld; use mode "
                        "stream",
                        total, (long long)limits->message_bytes);
-    if (fits_queue(core, bytes))
+    if (fits_queue(core, limits, bytes))
         return MC_OK;
     mc_client_note_no_room(core, request->requester.client);
     return mc_fail(err, MC_TOO_LARGE,
@@ -135,12 +135,12 @@ static mc_status check_partial(mc_core *core, const mc_task *task, size_t bytes,
 
 static mc_status check_exchange(mc_core *core, const mc_request *request, size_t bytes,
                                 mc_error *err) {
-    const mc_limits *limits = &core->config->limits;
+    const mc_limits *limits = &request->config->limits;
     if (bytes > (size_t)limits->message_bytes)
         return mc_fail(err, MC_TOO_LARGE,
                        "a collective relays %zu bytes from one rank; limits.message_bytes is %lld",
                        bytes, (long long)limits->message_bytes);
-    if (bytes <= SMALL_EXCHANGE_BYTES || fits_queue(core, bytes))
+    if (bytes <= SMALL_EXCHANGE_BYTES || fits_queue(core, limits, bytes))
         return MC_OK;
     mc_client_note_no_room(core, request->requester.client);
     return mc_fail(

@@ -26,12 +26,9 @@ mc_status mc_find_op(mc_value actors, const char *actor, const char *op, mc_valu
 }
 
 mc_status mc_find_mesh(mc_core *core, const char *name, mc_mesh **out, mc_error *err) {
-    for (size_t i = 0; i < core->config->mesh_count; i++) {
-        if (!name || strcmp(name, core->config->meshes[i].name) == 0) {
-            *out = &core->meshes[i];
+    for (*out = core->meshes; *out; *out = (*out)->next)
+        if (!name || strcmp(name, (*out)->config->name) == 0)
             return MC_OK;
-        }
-    }
     char names[400] = "";
     for (size_t i = 0; i < core->config->mesh_count; i++)
         mc_text_list(names, sizeof names, core->config->meshes[i].name);

@@ -1,3 +1,4 @@
+#include "broker/config/diff.h"
 #include "broker/core/dispatch/dispatch.h"
 #include "broker/core/state.h"
 
@@ -279,13 +280,15 @@ mc_status mc_restart_check(const mc_core *core, const mc_mesh *mesh, bool force,
 /* Nothing would start an external worker that is not there. */
 static bool needs_replacing(const mc_worker *worker, const mc_mesh_config *config) {
     if (config)
-        return worker->config != config;
+        return !mc_mesh_same_workers(worker->config, config);
     return !mc_worker_is_external(worker) || worker->life.state != MC_WORKER_DOWN;
 }
 
 mc_status mc_restart_begin(mc_core *core, mc_mesh *mesh, const mc_mesh_config *config, bool force,
                            mc_error *err) {
     MC_TRY(mc_restart_check(core, mesh, force, err));
+    if (!config && (mesh->change.is_claimed || mesh->change.is_superseded))
+        return mc_fail(err, MC_UNAVAILABLE, "a reload is changing mesh %s", mesh->config->name);
     assert(!config || mc_slice_count(&config->shape) == mesh->count);
     mesh->restart = (mc_restart){.config = config ? config : mesh->config};
     mc_config_ref(mesh->restart.config->root);

@@ -44,7 +44,7 @@ typedef struct {
 mc_status mc_restart_check(const mc_core *core, const struct mc_mesh *mesh, bool force,
                            mc_error *err);
 
-/* Replaces the workers that were not started with `config`, or with NULL all of them. It has as
+/* Replaces the workers that do not suit `config`, or with NULL all of them. It has as
  * many ranks as the mesh. The mesh's own config is left as it is. */
 mc_status mc_restart_begin(mc_core *core, struct mc_mesh *mesh, const mc_mesh_config *config,
                            bool force, mc_error *err);

@@ -17,14 +17,15 @@ static mc_status find_rank(mc_core *core, mc_value hello, mc_worker **out, mc_er
                        (long long)version, MC_PROTOCOL_VERSION);
     if (mc_map_get(hello, "mesh").kind)
         MC_TRY(mc_as_text(mc_map_get(hello, "mesh"), "mesh", &name, err));
-    MC_TRY(mc_find_mesh(core, name, &mesh, err));
+    MC_TRY(mc_mesh_for_hello(core, name, hello, &mesh, err));
     mc_value world = mc_map_get(hello, "world_size");
     if (world.kind == MC_INT && world.integer && world.integer != mesh->count)
         return mc_fail(err, MC_BAD_ARGUMENT,
                        "its launcher started %lld workers, and mesh %s has %d; for a part of a "
                        "mesh, give --first-rank",
                        (long long)world.integer, mesh->config->name, mesh->count);
-    MC_TRY(mc_as_int(mc_map_get(hello, "rank"), "rank", 0, mesh->count - 1, &rank, err));
+    MC_TRY(mc_as_int(mc_map_get(hello, "rank"), "rank", 0, mc_mesh_ranks_in_use(mesh) - 1, &rank,
+                     err));
     mc_worker *worker = mesh->workers[rank], *successor = worker->replacement.successor;
     bool is_new =
         successor && !successor->life.is_stopping && !mc_hello_same_instance(&worker->hello, hello);
@@ -128,7 +129,8 @@ static bool welcome(mc_core *core, const mc_worker *worker) {
         core, worker,
         MC_MAP_OF(mc_entry("type", mc_str("welcome")),
                   mc_entry("data_dir", mc_str(config->data_dir)),
-                  mc_entry("read_dirs", config->read_dirs), mc_entry("programs", config->programs),
+                  mc_entry("read_dirs", config->read_dirs),
+                  mc_entry("programs", core->first_config->programs),
                   mc_entry("worker", mc_int(worker->number)),
                   mc_entry("message_bytes", mc_int(config->limits.message_bytes)),
                   mc_entry("unreserved_bytes", mc_int(unreserved_bytes(core))),

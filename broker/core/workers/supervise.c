@@ -129,7 +129,7 @@ static bool could_not_start(const mc_worker *worker) {
  * loss is logged and mended. */
 static bool fails_the_start(const mc_core *core, const mc_worker *worker) {
     const mc_mesh *mesh = worker->mesh;
-    if (core->supervisor.started || !could_not_start(worker))
+    if (core->supervisor.started || !mc_worker_is_listed(worker) || !could_not_start(worker))
         return false;
     int32_t left = mesh->count;
     for (int32_t rank = 0; rank < mesh->count; rank++)
@@ -335,10 +335,16 @@ static bool has_min_workers(const mc_mesh *mesh) {
 }
 
 static bool all_have_min_workers(const mc_core *core) {
-    for (size_t i = 0; i < core->config->mesh_count; i++)
-        if (!has_min_workers(&core->meshes[i]))
+    for (mc_mesh *mesh = core->meshes; mesh; mesh = mesh->next)
+        if (!has_min_workers(mesh))
             return false;
     return true;
+}
+
+void mc_supervisor_meshes_changed(mc_core *core) {
+    core->supervisor.epoch++;
+    core->supervisor.started = core->supervisor.started || all_have_min_workers(core);
+    mc_supervisor_wake(core);
 }
 
 static void become_up(mc_core *core, mc_worker *worker) {
@@ -459,7 +465,8 @@ void mc_mesh_restart_now(mc_core *core, mc_mesh *mesh) {
 static int64_t launch_time(const mc_worker *worker) {
     const mc_worker_life *life = &worker->life;
     bool is_spent = worker->is_spare && (worker->is_retired || life->is_stopping || life->losses);
-    return is_spent || worker->replacement.is_in_turn ? MC_NEVER : life->start_at_ms;
+    bool waits = worker->replacement.is_in_turn || worker->mesh->change.is_superseded;
+    return is_spent || waits ? MC_NEVER : life->start_at_ms;
 }
 
 static bool launch(mc_core *core, mc_worker *worker) {
@@ -496,6 +503,8 @@ static int64_t launch_together_if_due(mc_core *core, const mc_mesh *mesh) {
 }
 
 static int64_t launch_if_due(mc_core *core, mc_worker *worker) {
+    if (worker->mesh->change.standing == MC_MESH_LEAVING && mc_worker_restarts_together(worker))
+        return MC_NEVER;
     if (mc_worker_restarts_together(worker) && !worker->is_spare)
         return worker->rank == 0 ? launch_together_if_due(core, worker->mesh) : MC_NEVER;
     if (launch_time(worker) > core->now_ms)

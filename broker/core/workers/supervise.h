@@ -72,6 +72,9 @@ void mc_worker_lose_soon(mc_core *core, struct mc_worker *worker, const char *ca
 /* Launches and gives up what is due. Gives the time of the next. */
 int64_t mc_supervisor_tick(mc_core *core);
 
+/* After a reload. */
+void mc_supervisor_meshes_changed(mc_core *core);
+
 /* Makes the next tick look. */
 void mc_supervisor_wake(mc_core *core);
 

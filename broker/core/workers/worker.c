@@ -89,9 +89,17 @@ void mc_workers_swap_processes(mc_core *core, mc_worker *a, mc_worker *b) {
     take_process(core, b, &before);
 }
 
-bool mc_mesh_init(mc_core *core, mc_mesh *mesh, const mc_mesh_config *config) {
+bool mc_mesh_add(mc_core *core, mc_mesh **list, const mc_mesh_config *config) {
     int32_t count = mc_slice_count(&config->shape);
-    *mesh = (mc_mesh){.config = config, .workers = calloc((size_t)count, sizeof(mc_worker *))};
+    mc_mesh *mesh = malloc(sizeof *mesh);
+    if (!mesh)
+        return false;
+    *mesh = (mc_mesh){.config = config,
+                      .workers = calloc((size_t)count, sizeof(mc_worker *)),
+                      .workload_ranks = count,
+                      .change.standing = list == &core->meshes ? MC_MESH_LISTED : MC_MESH_JOINING};
+    mc_config_ref(config->root);
+    LL_APPEND(*list, mesh);
     for (; mesh->workers && mesh->count < count; mesh->count++) {
         mesh->workers[mesh->count] = mc_worker_new(core, mesh, config, mesh->count);
         if (!mesh->workers[mesh->count])
@@ -100,9 +108,12 @@ bool mc_mesh_init(mc_core *core, mc_mesh *mesh, const mc_mesh_config *config) {
     return mesh->count == count;
 }
 
-void mc_mesh_clear(mc_mesh *mesh) {
+void mc_mesh_remove(mc_mesh **list, mc_mesh *mesh) {
     assert(mesh->members == 0 && !mesh->lines.by_key);
     mc_op_lists_clear(mesh);
     mc_workloads_clear(mesh);
+    LL_DELETE(*list, mesh);
+    mc_config_unref(&(const mc_config *){mesh->config->root});
     free(mesh->workers);
+    free(mesh);
 }

@@ -8,6 +8,7 @@
 #include "broker/core/dispatch/batch_sizes.h"
 #include "broker/core/dispatch/lines.h"
 #include "broker/core/latency.h"
+#include "broker/core/reload/mesh_changes.h"
 #include "broker/core/restart/rolling.h"
 #include "broker/core/workers/ciphertext.h"
 #include "broker/core/workers/hello.h"
@@ -43,6 +44,7 @@ typedef struct mc_worker {
 } mc_worker;
 
 typedef struct mc_mesh {
+    struct mc_mesh *next;
     const mc_mesh_config *config;
     mc_worker **workers; /* by rank */
     int32_t count;
@@ -50,12 +52,14 @@ typedef struct mc_mesh {
     mc_value actors;                           /* op_lists.c; nil before the first hello */
     mc_op_lists op_lists;                      /* op_lists.c */
     mc_restart restart;                        /* restart/rolling.c */
+    mc_mesh_change change;                     /* reload/mesh_changes.c */
     mc_latency request_latency, queue_latency; /* requests/request.c */
     mc_lines lines;                            /* dispatch/lines.c */
     struct mc_workload *workloads;             /* dispatch/workload.c */
-    mc_work_done done;                         /* dispatch/workload.c */
-    mc_batch_sizes batch_sizes;                /* dispatch/dispatch.c */
-    int64_t shed;                              /* dispatch/shed.c */
+    int32_t workload_ranks;     /* dispatch/workload.c: those that each has room for */
+    mc_work_done done;          /* dispatch/workload.c */
+    mc_batch_sizes batch_sizes; /* dispatch/dispatch.c */
+    int64_t shed;               /* dispatch/shed.c */
 } mc_mesh;
 
 typedef struct {
@@ -83,11 +87,22 @@ mc_worker *mc_worker_numbered(const mc_core *core, int64_t number);
 /* Gives each the other's process, with all that belongs to that. Both have empty queues. */
 void mc_workers_swap_processes(mc_core *core, mc_worker *a, mc_worker *b);
 
-/* Makes a worker for each rank. False when there is no memory; clear it after that too. */
-bool mc_mesh_init(mc_core *core, mc_mesh *mesh, const mc_mesh_config *config);
+/* Appends a mesh with a worker for each rank. False when there is no memory; a part of it may be in
+ * the list then. */
+bool mc_mesh_add(mc_core *core, mc_mesh **list, const mc_mesh_config *config);
 
-/* Once it has no members. */
-void mc_mesh_clear(mc_mesh *mesh);
+/* Frees it, once it has no members. */
+void mc_mesh_remove(mc_mesh **list, mc_mesh *mesh);
+
+/* The length of `mesh->workers`. */
+static inline int32_t mc_mesh_ranks_in_use(const mc_mesh *mesh) {
+    return mesh->count + mesh->change.joining + mesh->change.leaving;
+}
+
+/* Whether a new request can name it. */
+static inline bool mc_worker_is_listed(const mc_worker *worker) {
+    return worker->mesh->change.standing == MC_MESH_LISTED && worker->rank < worker->mesh->count;
+}
 
 static inline bool mc_mesh_is_fair(const mc_mesh *mesh) {
     return mesh->config->queue == MC_QUEUE_FAIR;

@@ -2,6 +2,7 @@
 
 #include "broker/io/descriptors/descriptor_needs.h"
 #include "broker/io/descriptors/import_hook.h"
+#include "broker/io/peer_tags.h"
 #include "codec/base/log.h"
 #include "transport/descriptors.h"
 
@@ -27,6 +28,7 @@ enum { ROUND = 1024, GAP = 256 };
 typedef enum { LAUNCHED_WORKER, EXTERNAL_WORKER, CLIENT, PEER_KINDS } peer_kind;
 
 struct mc_accept_guard {
+    mc_descriptor_needs needs;
     int32_t reserve[PEER_KINDS];
     char endpoints[CLIENT][ENDPOINT_BYTES];
     struct mc_accept_guard *next;
@@ -164,7 +166,10 @@ static int accept_guarded(int listener, struct sockaddr *address, socklen_t *siz
 }
 
 static int accept_for_zmq(int listener, struct sockaddr *address, socklen_t *size, int flags) {
-    return accept_guarded(listener, address, size, flags, CLIENT);
+    int fd = accept_guarded(listener, address, size, flags, CLIENT);
+    if (fd >= 0)
+        mc_peer_tags_note_accepted(fd);
+    return fd;
 }
 
 /* A liveness probe must not fail because there are many clients. */
@@ -187,11 +192,13 @@ void mc_accept_guard_cover_http(void) {
 /* ---- Guards ---- */
 
 /* The reserve lets all workers start again at once, but it takes no more than half of what the
- * clients could have had. */
-static void size_reserve(mc_accept_guard *guard, mc_descriptor_needs needs) {
+ * clients could have had. `open` of the needed descriptors are open already. */
+static void size_reserve(mc_accept_guard *guard, mc_descriptor_needs needs, int32_t open) {
     int32_t for_launched = needs.launched + SLACK, wanted = for_launched + needs.external + SLACK;
     int32_t in_use = needs.own + needs.launched;
-    int32_t allowed = (mc_descriptors_free(in_use + 2 * wanted) - in_use) / 2;
+    int32_t allowed = (mc_descriptors_free(in_use + 2 * wanted) + open - in_use) / 2;
+    allowed = allowed < wanted ? allowed : wanted;
+    guard->needs = needs;
     guard->reserve[CLIENT] = allowed > 0 ? allowed : 0;
     guard->reserve[EXTERNAL_WORKER] =
         (int32_t)((int64_t)guard->reserve[CLIENT] * for_launched / wanted);
@@ -204,7 +211,7 @@ mc_status mc_accept_guard_new(const mc_config *config, mc_accept_guard **out, mc
     mc_accept_guard *guard = calloc(1, sizeof *guard);
     if (!guard)
         return mc_fail_memory(err);
-    size_reserve(guard, mc_descriptors_needed(config));
+    size_reserve(guard, mc_descriptors_needed(config), 0);
     pthread_mutex_lock(&process.lock);
     open_spare();
     grow_descriptor_table();
@@ -213,6 +220,15 @@ mc_status mc_accept_guard_new(const mc_config *config, mc_accept_guard **out, mc
     pthread_once(&once, cover_zmq);
     *out = guard;
     return MC_OK;
+}
+
+void mc_accept_guard_reload(mc_accept_guard *guard, const mc_config *config) {
+    mc_descriptor_needs needs = mc_descriptors_needed(config);
+    if (needs.launched == guard->needs.launched && needs.external == guard->needs.external)
+        return;
+    pthread_mutex_lock(&process.lock);
+    size_reserve(guard, needs, needs.own + needs.launched);
+    pthread_mutex_unlock(&process.lock);
 }
 
 void mc_accept_guard_destroy(mc_accept_guard **guard) {

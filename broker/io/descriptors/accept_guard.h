@@ -22,6 +22,9 @@ typedef struct mc_accept_guard mc_accept_guard;
 mc_status mc_accept_guard_new(const mc_config *config, mc_accept_guard **out, mc_error *err);
 void mc_accept_guard_destroy(mc_accept_guard **guard);
 
+/* Fits the reserve to a config whose workers and sockets are there already. */
+void mc_accept_guard_reload(mc_accept_guard *guard, const mc_config *config);
+
 /* Names the resolved endpoints where workers join. Either may be empty. */
 void mc_accept_guard_set_workers(mc_accept_guard *guard, const char *launched,
                                  const char *external);

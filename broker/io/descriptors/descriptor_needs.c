@@ -1,7 +1,7 @@
 #include "broker/io/descriptors/descriptor_needs.h"
 
+#include "broker/config/diff.h"
 #include "broker/config/path_template.h"
-#include "broker/config/pipeline.h"
 #include "transport/descriptors.h"
 
 #include <czmq.h>
@@ -30,6 +30,15 @@ static void add_output(mc_descriptor_needs *needs, const mc_output_config *outpu
         add_stream(needs, &output->socket);
 }
 
+static void add_pipeline(mc_descriptor_needs *needs, const mc_pipeline_config *pipeline) {
+    if (pipeline->has_from)
+        add_stream(needs, &pipeline->from.socket);
+    for (size_t output = 0; output < pipeline->to_count; output++)
+        add_output(needs, &pipeline->to[output]);
+    if (pipeline->errors)
+        add_output(needs, pipeline->errors);
+}
+
 static void add_mesh(mc_descriptor_needs *needs, const mc_mesh_config *mesh) {
     int32_t workers = mc_slice_count(&mesh->shape);
     switch (mesh->launch) {
@@ -54,15 +63,8 @@ mc_descriptor_needs mc_descriptors_needed(const mc_config *config) {
     }
     for (size_t i = 0; i < config->mesh_count; i++)
         add_mesh(&needs, &config->meshes[i]);
-    for (size_t i = 0; i < config->pipeline_count; i++) {
-        const mc_pipeline_config *pipeline = &config->pipelines[i];
-        if (pipeline->has_from)
-            add_stream(&needs, &pipeline->from.socket);
-        for (size_t output = 0; output < pipeline->to_count; output++)
-            add_output(&needs, &pipeline->to[output]);
-        if (pipeline->errors)
-            add_output(&needs, pipeline->errors);
-    }
+    for (size_t i = 0; i < config->pipeline_count; i++)
+        add_pipeline(&needs, &config->pipelines[i]);
     return needs;
 }
 
@@ -87,5 +89,40 @@ mc_status mc_descriptors_check_sockets(const mc_config *config, mc_error *err) {
                        "%d: call zsys_set_max_sockets before the program's first socket, or set "
                        "ZSYS_MAX_SOCKETS",
                        needed, allowed);
+    return MC_OK;
+}
+
+/* For a while the old workers and sockets are there beside those that replace them. */
+static mc_descriptor_needs needed_besides(const mc_config *current, const mc_config *next) {
+    mc_descriptor_needs needs = {0};
+    for (const mc_mesh_config *mesh = next->meshes; mesh < next->meshes + next->mesh_count;
+         mesh++) {
+        const mc_mesh_config *before = mc_config_mesh(current, mesh->name);
+        if (!before || !mc_mesh_same_workers(before, mesh) || !mc_mesh_same_shape(before, mesh))
+            add_mesh(&needs, mesh);
+    }
+    for (size_t i = 0; i < next->pipeline_count; i++) {
+        const mc_pipeline_config *before = mc_config_pipeline(current, next->pipelines[i].name);
+        if (!before || !mc_pipeline_same(before, &next->pipelines[i]))
+            add_pipeline(&needs, &next->pipelines[i]);
+    }
+    return needs;
+}
+
+mc_status mc_descriptors_check_reload(const mc_config *current, const mc_config *next,
+                                      mc_error *err) {
+    mc_descriptor_needs more = needed_besides(current, next);
+    int32_t needed = more.own + more.launched, left = mc_descriptors_free(needed);
+    if (left < needed)
+        return mc_fail(err, MC_TOO_LARGE,
+                       "the new workers and sockets need %d file descriptors, and the limit of %d "
+                       "leaves %d",
+                       needed, mc_descriptors_limit(), left);
+    left = zmq_ctx_get(zsys_init(), ZMQ_MAX_SOCKETS) - mc_descriptors_needed(current).sockets;
+    if (left < more.sockets)
+        return mc_fail(err, MC_TOO_LARGE,
+                       "the new thread workers and pipelines need %d ZeroMQ sockets, and %d are "
+                       "left; a broker that is started with them makes room",
+                       more.sockets, left);
     return MC_OK;
 }

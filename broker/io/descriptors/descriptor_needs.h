@@ -19,4 +19,8 @@ mc_status mc_descriptors_check(const mc_config *config, mc_error *err);
 /* The same for the sockets that CZMQ's context allows. */
 mc_status mc_descriptors_check_sockets(const mc_config *config, mc_error *err);
 
+/* Both checks, for what a reload would open in a broker that runs. */
+mc_status mc_descriptors_check_reload(const mc_config *current, const mc_config *next,
+                                      mc_error *err);
+
 #endif

@@ -11,12 +11,23 @@ typedef struct mc_ends mc_ends;
 /* The most poll items that they need: three for each output, the input and `errors`. */
 #define MC_ENDS_SOURCES (3 * ((size_t)MC_MOST_PIPELINE_OUTPUTS + 2))
 
-/* Binds and connects. Both configs must outlive the ends. */
-mc_status mc_ends_new(const mc_config *config, const mc_pipeline_config *pipeline, mc_ends **out,
-                      mc_error *err);
+/* Binds and connects, and takes a reference to the config.
+ *
+ * The next two are NULL except in a reload. `predecessor` is the ends that the pipeline has now:
+ * what they have open and the config still wants is not opened again. `in_force` is the config that
+ * is being replaced: an endpoint that its pipelines bind is bound once they have let it go. Until
+ * the reload is done, the new ends may only be destroyed, or asked for their ports. */
+mc_status mc_ends_new(const mc_pipeline_config *config, const mc_ends *predecessor,
+                      const mc_config *in_force, mc_ends **out, mc_error *err);
 
-/* Logs what is lost with them. */
-void mc_ends_destroy(mc_ends **ends);
+/* Whether they keep the predecessor's input, but will read it in another way. */
+bool mc_ends_change_format(const mc_ends *ends);
+
+/* Destroys the predecessor, with all that they do not keep of it. */
+void mc_ends_take_over(mc_ends *ends, mc_ends **predecessor);
+
+/* Waits so long at most for what has been sent to leave, and logs what is lost. */
+void mc_ends_destroy(mc_ends **ends, int64_t linger_ms);
 
 /* The ports live as long as the ends. */
 const mc_ports *mc_ends_ports(const mc_ends *ends);

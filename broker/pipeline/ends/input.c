@@ -18,17 +18,49 @@ typedef struct {
     int64_t last_number;
 } topic_sequence;
 
-static void subscribe(zsock_t *socket, const mc_input_config *config) {
+static void for_topics(zsock_t *socket, const mc_input_config *config,
+                       void (*set)(void *socket, const char *topic)) {
+    if (config->socket.pattern != MC_PATTERN_PUB_SUB)
+        return;
     if (config->topic_count == 0)
-        zsock_set_subscribe(socket, "");
+        set(socket, "");
     for (size_t i = 0; i < config->topic_count; i++)
-        zsock_set_subscribe(socket, config->topics[i]);
+        set(socket, config->topics[i]);
+}
+
+static bool has_same_topics(const mc_input_config *a, const mc_input_config *b) {
+    bool is_same = a->topic_count == b->topic_count;
+    for (size_t i = 0; is_same && i < a->topic_count; i++)
+        is_same = streq(a->topics[i], b->topics[i]);
+    return is_same;
+}
+
+/* libzmq counts subscriptions, so a topic that stays is never given up. */
+void mc_pipeline_input_reconfigure(mc_pipeline_input *input, const mc_pipeline_config *pipeline,
+                                   mc_format_reader *reader) {
+    const mc_input_config *old = input->config, *config = &pipeline->from;
+    if (!has_same_topics(old, config)) {
+        for_topics(input->socket.zsock, config, zsock_set_subscribe);
+        for_topics(input->socket.zsock, old, zsock_set_unsubscribe);
+    }
+    if (!old->sequence || !config->sequence || !streq(old->sequence, config->sequence))
+        mc_topic_table_clear(&input->sequences);
+    input->config = config;
+    if (!reader)
+        return;
+    mc_format_reader_close(&input->reader);
+    input->reader = *reader;
+    *reader = (mc_format_reader){0};
+    mc_config_unref(&input->reads_by);
+    input->reads_by = mc_config_ref(pipeline->root);
 }
 
 void mc_pipeline_input_close(mc_pipeline_input *input) {
     mc_topic_table_clear(&input->sequences);
     mc_format_reader_close(&input->reader);
     mc_pipeline_socket_close(&input->socket);
+    mc_config_unref(&input->opened_with);
+    mc_config_unref(&input->reads_by);
 }
 
 /* It reads no further than libzmq has: another consumer may get what the producers still hold. */
@@ -142,18 +174,21 @@ static bool has_unread(mc_input_port *port) {
     return mc_peers_kernel_bytes(socket) > 0 || zsock_events(socket->zsock) & ZMQ_POLLIN;
 }
 
-mc_status mc_pipeline_input_open(mc_pipeline_input *input, const mc_input_config *config,
-                                 const char *pipeline, size_t message_bytes, mc_error *err) {
+mc_status mc_pipeline_input_open(mc_pipeline_input *input, const mc_pipeline_config *pipeline,
+                                 const mc_config *in_force, mc_error *err) {
     static const mc_input_ops ops = {.next = next, .has_unread = has_unread};
+    const mc_input_config *config = &pipeline->from;
+    size_t message_bytes = (size_t)pipeline->root->limits.message_bytes;
     input->port.ops = &ops;
+    input->opened_with = mc_config_ref(pipeline->root);
+    input->reads_by = mc_config_ref(pipeline->root);
     input->config = config;
     MC_TRY(mc_format_reader_open(&input->reader, &config->socket, message_bytes, err));
-    MC_TRY(mc_pipeline_socket_open(&input->socket, &config->socket, pipeline, "from", err));
+    MC_TRY(mc_pipeline_socket_open(&input->socket, &config->socket, pipeline->name, "from", err));
     zsock_set_rcvhwm(input->socket.zsock, (int)config->read_ahead);
-    if (config->socket.pattern == MC_PATTERN_PUB_SUB)
-        subscribe(input->socket.zsock, config);
+    for_topics(input->socket.zsock, config, zsock_set_subscribe);
     if (config->socket.pattern == MC_PATTERN_REP)
         zsock_set_linger(input->socket.zsock, LAST_REPLY_MS);
     input->socket.requester.timeout_ms = config->timeout_ms;
-    return mc_pipeline_socket_attach(&input->socket, err);
+    return mc_pipeline_socket_attach(&input->socket, in_force, err);
 }

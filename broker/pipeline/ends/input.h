@@ -10,15 +10,20 @@
 typedef struct {
     mc_input_port port;
     const mc_input_config *config;
+    const mc_config *opened_with, *reads_by; /* references, for what the next two borrow */
     mc_pipeline_socket socket;
     mc_format_reader reader;
     mc_topic_table sequences; /* each topic's last sequence number */
 } mc_pipeline_input;
 
 /* `input` starts zeroed. Close it after a failure too. */
-mc_status mc_pipeline_input_open(mc_pipeline_input *input, const mc_input_config *config,
-                                 const char *pipeline, size_t message_bytes, mc_error *err);
+mc_status mc_pipeline_input_open(mc_pipeline_input *input, const mc_pipeline_config *pipeline,
+                                 const mc_config *in_force, mc_error *err);
 void mc_pipeline_input_close(mc_pipeline_input *input);
+
+/* For a config with the same socket. It takes `reader`, unless that is NULL. */
+void mc_pipeline_input_reconfigure(mc_pipeline_input *input, const mc_pipeline_config *pipeline,
+                                   mc_format_reader *reader);
 
 /* After each turn of the pipeline: a REQ asks for a message if there is room. Gives the time by
  * which to call again. */

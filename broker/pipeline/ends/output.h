@@ -27,9 +27,10 @@ typedef struct {
 struct mc_pipeline_output {
     mc_output_port port;
     const mc_output_kind *kind;
-    const mc_output_config *config;
-    const char *pipeline, *role; /* its name, and `to` or `errors` */
-    const char *name;            /* the resolved endpoint, or the files' path */
+    const mc_output_config *config; /* a reload may replace it by one with the same place */
+    const mc_config *opened_with;   /* ends.c holds it, for whatever the output has borrowed */
+    const char *pipeline, *role;    /* its name, and `to` or `errors` */
+    const char *name;               /* the resolved endpoint, or the files' path */
 
     zmq_pollitem_t sources[MC_OUTPUT_SOURCES]; /* what to poll for until its next turn */
     size_t source_count;
@@ -37,8 +38,8 @@ struct mc_pipeline_output {
 };
 
 /* Each copies `base`, which has the config, the names and the port's budget. */
-mc_status mc_socket_output_new(const mc_pipeline_output *base, mc_pipeline_output **out,
-                               mc_error *err);
+mc_status mc_socket_output_new(const mc_pipeline_output *base, const mc_config *in_force,
+                               mc_pipeline_output **out, mc_error *err);
 mc_status mc_file_output_new(const mc_pipeline_output *base, const char *data_dir,
                              mc_pipeline_output **out, mc_error *err);
 

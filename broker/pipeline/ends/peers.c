@@ -26,6 +26,7 @@ static const char silent[] = "the peer has not answered the handshake";
 static const char hung_up[] = "the peer hung up";
 static const char left_behind[] =
     "a consumer hung up while it was behind, and what was on its way to it is lost";
+static const char taken[] = "a reload let go of an endpoint, and cannot bind it again";
 static const char no_consumer[] = "no consumer is connected";
 static const char slow_consumer[] = "a consumer is behind, and takes nothing";
 
@@ -274,9 +275,24 @@ static void age_problem(const mc_pipeline_socket *socket, mc_pipeline_endpoint *
             endpoint->problem = silent;
 }
 
+/* It is a problem only if another program has taken the endpoint in that moment. */
+static int64_t bind_rest(mc_pipeline_socket *socket) {
+    if (mc_pipeline_socket_bind_rest(socket)) {
+        if (socket->attached && socket->endpoints->problem == taken)
+            set_problem(socket, socket->endpoints, NULL);
+        return MC_NEVER;
+    }
+    if (!socket->unbound_since_ms)
+        socket->unbound_since_ms = socket->now_ms;
+    if (socket->now_ms - socket->unbound_since_ms < HANDSHAKE_MS)
+        return socket->now_ms + 1;
+    set_problem(socket, socket->endpoints, taken);
+    return socket->now_ms + RECONNECT_MS;
+}
+
 int64_t mc_peers_advance(mc_pipeline_socket *socket, bool has_events, int64_t now_ms) {
-    int64_t next_ms = MC_NEVER;
     socket->now_ms = now_ms;
+    int64_t next_ms = bind_rest(socket);
     if (has_events)
         read_events(socket);
     for (size_t i = 0; i < endpoints_with_peers(socket); i++) {

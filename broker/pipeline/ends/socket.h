@@ -15,6 +15,7 @@ typedef struct {
     const char *problem; /* a constant, or NULL */
     int64_t problem_ms;
     int64_t reconnect_at_ms; /* 0 while libzmq itself keeps trying */
+    bool is_unbound;         /* as yet */
     bool had_peer;           /* since it was last given to libzmq */
 
     mc_error last_error; /* the newest problem or bad message, even if it has passed */
@@ -35,7 +36,7 @@ typedef struct {
     struct mc_connection *connections;
     const char *failure;    /* of the handshake whose connection is about to close */
     mc_requester requester; /* for a REQ */
-    int64_t now_ms;
+    int64_t now_ms, unbound_since_ms;
     int64_t message_ms; /* when a message last came or left, or 0 */
     bool is_behind;     /* an output has messages that its consumers have not taken */
     bool is_stalled;    /* and has had no room for a while */
@@ -44,7 +45,13 @@ typedef struct {
 /* Makes the socket, which takes its options before it is attached. Close it after a failure too. */
 mc_status mc_pipeline_socket_open(mc_pipeline_socket *socket, const mc_socket_config *config,
                                   const char *pipeline, const char *role, mc_error *err);
-mc_status mc_pipeline_socket_attach(mc_pipeline_socket *socket, mc_error *err);
 void mc_pipeline_socket_close(mc_pipeline_socket *socket);
+
+/* The first binds or connects, but leaves the endpoints that a pipeline of `in_force` (or NULL)
+ * binds. The second tries those, and is false while one is left: libzmq lets go of an endpoint in
+ * the background. */
+mc_status mc_pipeline_socket_attach(mc_pipeline_socket *socket, const mc_config *in_force,
+                                    mc_error *err);
+bool mc_pipeline_socket_bind_rest(mc_pipeline_socket *socket);
 
 #endif

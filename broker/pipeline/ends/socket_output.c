@@ -295,7 +295,7 @@ static void handle_absent_peers(socket_output *output) {
     zsock_set_immediate(output->socket.zsock, !output->waits_for_peer);
 }
 
-static mc_status open_socket(socket_output *output, mc_error *err) {
+static mc_status open_socket(socket_output *output, const mc_config *in_force, mc_error *err) {
     mc_pipeline_output *base = &output->base;
     output->unsent = mc_meter_new(NULL);
     output->unsent_messages = mc_meter_new(NULL);
@@ -310,11 +310,11 @@ static mc_status open_socket(socket_output *output, mc_error *err) {
         zmq_setsockopt(zmq_socket_of(output), ZMQ_XPUB_NODROP, &(int){1}, sizeof(int));
     if (pattern_of(output) == MC_PATTERN_REP)
         output->replier = mc_replier_over(zmq_socket_of(output));
-    return mc_pipeline_socket_attach(&output->socket, err);
+    return mc_pipeline_socket_attach(&output->socket, in_force, err);
 }
 
-mc_status mc_socket_output_new(const mc_pipeline_output *base, mc_pipeline_output **out,
-                               mc_error *err) {
+mc_status mc_socket_output_new(const mc_pipeline_output *base, const mc_config *in_force,
+                               mc_pipeline_output **out, mc_error *err) {
     static const mc_output_ops ops = {.takes_bare = mc_output_takes_bare,
                                       .write = mc_output_write,
                                       .write_failure = mc_output_write_failure,
@@ -332,7 +332,7 @@ mc_status mc_socket_output_new(const mc_pipeline_output *base, mc_pipeline_outpu
     output->base.port.ops = &ops;
     output->base.kind = &kind;
     output->base.has_events = true;
-    if (open_socket(output, err)) {
+    if (open_socket(output, in_force, err)) {
         destroy(&output->base, 0);
         return err->code;
     }

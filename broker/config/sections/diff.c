@@ -1,6 +1,7 @@
 #include "broker/config/diff.h"
 
 #include "broker/config/sections/sections.h"
+#include "broker/pipeline/formats/format.h"
 #include "codec/base/text.h"
 
 #include <stdlib.h>
@@ -87,6 +88,13 @@ static section pipeline_section(const mc_pipeline_config *pipeline) {
     return (section){.source = pipeline->source, .fields = pipeline};
 }
 
+static bool same_keys(const mc_config_key *keys, section a, section b) {
+    for (const mc_config_key *key = keys; key->name; key++)
+        if (!same_value(key, a, b))
+            return false;
+    return true;
+}
+
 static bool differs_only_live(const mc_config_key *keys, section a, section b) {
     for (const mc_config_key *key = keys; key->name; key++)
         if (!key->is_live && !same_value(key, a, b))
@@ -98,13 +106,45 @@ bool mc_mesh_same_workers(const mc_mesh_config *a, const mc_mesh_config *b) {
     return differs_only_live(mc_mesh_keys, mesh_section(a), mesh_section(b));
 }
 
-bool mc_pipeline_same(const mc_pipeline_config *a, const mc_pipeline_config *b) {
-    return differs_only_live(mc_pipeline_keys, pipeline_section(a), pipeline_section(b));
+bool mc_mesh_same_shape(const mc_mesh_config *a, const mc_mesh_config *b) {
+    return same_value(mc_config_key_named(mc_mesh_keys, "shape"), mesh_section(a), mesh_section(b));
 }
 
-/* The file of `server_key` may hold another key now. */
+bool mc_pipeline_same(const mc_pipeline_config *a, const mc_pipeline_config *b) {
+    return same_keys(mc_pipeline_keys, pipeline_section(a), pipeline_section(b));
+}
+
+/* For a table whose struct is `a` and `b`, in the maps of these sockets. */
+static bool same_socket_keys(const mc_config_key *keys, const mc_socket_config *one, const void *a,
+                             const mc_socket_config *other, const void *b) {
+    return differs_only_live(keys, (section){one->source, a}, (section){other->source, b});
+}
+
+static bool same_socket(const mc_socket_config *a, const mc_socket_config *b) {
+    return same_socket_keys(mc_socket_keys, a, a, b, b);
+}
+
 bool mc_socket_same(const mc_socket_config *a, const mc_socket_config *b) {
-    return same_yaml(a->source, b->source) && strcmp(a->keys.server.text, b->keys.server.text) == 0;
+    return same_yaml(a->source, b->source) && same_socket(a, b);
+}
+
+bool mc_input_same_socket(const mc_input_config *a, const mc_input_config *b) {
+    return same_socket(&a->socket, &b->socket) &&
+           same_socket_keys(mc_input_keys, &a->socket, a, &b->socket, b);
+}
+
+bool mc_output_same_place(const mc_output_config *a, const mc_output_config *b) {
+    return same_socket(&a->socket, &b->socket) &&
+           same_socket_keys(mc_output_keys, &a->socket, a, &b->socket, b) &&
+           same_socket_keys(mc_file_keys, &a->socket, &a->file, &b->socket, &b->file);
+}
+
+bool mc_input_same_format(const mc_input_config *a, const mc_input_config *b) {
+    const mc_socket_config *one = &a->socket, *other = &b->socket;
+    const mc_config_key *options = one->format->input_keys;
+    return one->format == other->format &&
+           (!options ||
+            same_socket_keys(options, one, one->format_options, other, other->format_options));
 }
 
 /* ---- The list of changes ---- */

@@ -1,15 +1,19 @@
 #include "cli/cli.h"
 
 #include "cli/local.h"
-#include "cli/owner.h"
+#include "cli/up/owner.h"
+#include "cli/up/reread.h"
 #include "codec/base/log.h"
 #include "codec/base/log_line.h"
 #include "transport/endpoint.h"
 
 #include <errno.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/signalfd.h>
+#include <systemd/sd-daemon.h>
+#include <time.h>
 #include <unistd.h>
 
 static const char help[] =
@@ -28,7 +32,30 @@ static const char help[] =
     "  --owner PID         stop, cancelling what is pending, when that process ends\n" MC_LOG_HELP
     "\n"
     "SIGINT or SIGTERM stops it once the admitted requests have their replies. A second\n"
-    "signal cancels them.\n";
+    "signal cancels them. SIGHUP has it read its config again, as `meshcast reload` does.\n";
+
+/* To systemd the end of a reload means `ready`, so it hears only of those while the broker is. */
+static bool is_ready;
+
+static void tell_systemd_of_reload(bool is_reloading) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    if (is_ready && is_reloading)
+        sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%lld",
+                   (long long)now.tv_sec * 1000000 + now.tv_nsec / 1000);
+    else if (is_ready)
+        sd_notify(0, "READY=1");
+}
+
+/* As mc_cli_signals. */
+static mc_status watch_sighup(int *fd, mc_error *err) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGHUP);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    *fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+    return *fd < 0 ? mc_fail(err, MC_FAILED, "cannot watch for signals: %m") : MC_OK;
+}
 
 /* Whoever reads `ready` may look in the log next, for the ports that were taken. */
 static void *print_ready(void *line) {
@@ -58,6 +85,12 @@ static mc_status serve(mc_broker *broker, int signals, mc_error *err) {
         MC_TRY(announce(mc_broker_endpoint(broker), err));
     else if (status != MC_CANCELLED)
         return status;
+    is_ready = status == MC_OK;
+    if (is_ready)
+        sd_notify(0, "READY=1");
+    mc_broker_wait(broker, signals);
+    is_ready = false;
+    sd_notify(0, "STOPPING=1");
     struct signalfd_siginfo first;
     if (read(signals, &first, sizeof first) == sizeof first)
         mc_log("draining; a second signal cancels what is pending");
@@ -65,13 +98,19 @@ static mc_status serve(mc_broker *broker, int signals, mc_error *err) {
     return MC_OK;
 }
 
-static mc_status run(const mc_config *config, pid_t owner, mc_error *err) {
-    int signals;
+static mc_status run(const mc_config *config, const char *path, pid_t owner, mc_error *err) {
+    int signals, sighup;
     mc_broker *broker;
+    mc_reload_options reload = {.path = path && strcmp(path, "-") != 0 ? path : NULL,
+                                .why_not = MC_NO_CONFIG_FILE,
+                                .load = mc_reread_config,
+                                .signal_fd = &sighup,
+                                .on_state = tell_systemd_of_reload};
+    MC_TRY(watch_sighup(&sighup, err));
     MC_TRY(mc_cli_start_service(&signals, err));
     if (owner)
         MC_TRY(mc_owner_watch(owner, err));
-    MC_TRY(mc_local_start(config, &broker, err));
+    MC_TRY(mc_local_start_reloadable(config, &reload, &broker, err));
     mc_status status = serve(broker, signals, err);
     mc_broker_destroy(&broker);
     return status;
@@ -118,7 +157,7 @@ int mc_up_main(int argc, char **argv) {
         (path ? mc_local_load(path, &config, &err) : mc_local_default(workers, &config, &err)) ||
         (listen && mc_local_listen(config, listen, &err)))
         status = mc_cli_fail(&err, MC_EXIT_USAGE);
-    else if (run(config, owner, &err))
+    else if (run(config, path, owner, &err))
         status = mc_cli_fail(&err, MC_EXIT_FAILED);
     mc_config_destroy(&config);
     return status;

@@ -1,6 +1,6 @@
 /* A pidfd becomes readable when a whole process has ended. PR_SET_PDEATHSIG would fire when only
  * the thread that started this program ends, and a pipe would stay open in the owner's forks. */
-#include "cli/owner.h"
+#include "cli/up/owner.h"
 
 #include "cli/cli.h"
 

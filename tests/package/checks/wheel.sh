@@ -19,7 +19,7 @@ grep -F "# $(cat printed)" /opt/readme.py
 as_nobody /opt/examples/with-mesh.sh meshcast /opt/config/cpu4.yaml python /package/job.py
 as_nobody /opt/examples/with-mesh.sh meshcast /opt/examples/python/mesh.yaml python /opt/examples/python/client.py
 as_nobody python /package/own_mesh.py --bundled 2>&1 | tee log
-test "$(wc -l <log)" = 1 # a warning would say that a hook did not find the renamed libzmq
+test -z "$(grep meshcast: log)" # a warning would say that a hook did not find the renamed libzmq
 
 cd /opt/venv/lib/python3*/site-packages
 test "$(grep -c ': package ' meshcast-*.dist-info/licenses/bundled/README)" = "$(find meshcast.libs meshcast/lib -type f | wc -l)"

@@ -19,7 +19,7 @@ LINT_PACKAGES := clang-format clang-tidy
 
 .PHONY: all demo deb wheel build-tests test test-chaos test-kills test-reloads test-simulation test-compat test-planted test-tsan test-torch \
 	test-streams test-languages test-package test-cuda-oracles test-shim-seeds test-nvrtc \
-	test-expressions bench bench-python bench-scheduler gpu-bundle lint format clean
+	test-expressions test-browser bench bench-python bench-scheduler gpu-bundle lint format clean
 
 all:
 	@cmake/install-packages.sh $(BUILD_PACKAGES)
@@ -118,6 +118,11 @@ test-torch: all .venv-torch/ready
 test-streams: all .venv-streams/ready
 	@cmake/install-packages.sh gnuradio
 	MESHCAST=$(BUILD)/meshcast .venv-streams/bin/python -m pytest -q tests/streams
+
+# The status page in headless Chromium.
+test-browser: all .venv/ready
+	@cmake/install-packages.sh chromium
+	MESHCAST=$(BUILD)/meshcast $(PYTHON) -m pytest -q tests/browser
 
 # Needs root. Builds and installs the last commit in fresh Debian roots.
 test-package:

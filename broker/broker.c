@@ -26,8 +26,8 @@ static mc_status assemble(mc_broker *broker, const mc_config *config,
     broker->launcher = *launcher;
     MC_TRY(mc_event_loop_open(&broker->loop, config, &broker->launcher, reload, err));
     if (config->metrics) {
-        MC_TRY(mc_metrics_start(config->metrics, broker->loop.sockets.inner_endpoint,
-                                &broker->metrics, err));
+        MC_TRY(
+            mc_metrics_start(config, broker->loop.sockets.inner_endpoint, &broker->metrics, err));
         mc_accept_guard_cover_http();
     }
     broker->actor = zactor_new(route, &broker->loop);

@@ -21,11 +21,15 @@ security:
 
 # Prometheus metrics and health routes, over plain HTTP.
 # metrics: tcp://127.0.0.1:9570
+# status_page: true
+# status_page_hosts: [mesh.example.org]
 
 # The one folder that tensor.save may write in. tensor.load may read it, and these others.
 data_dir: data
-state_dir: state
 read_dirs: [~/.cache/huggingface]
+
+# Where kept requests outlive the broker.
+# state_dir: state
 
 limits:
   message_bytes: 2GiB # one request, or one reply's results

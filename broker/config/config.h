@@ -63,6 +63,12 @@ typedef struct {
     mc_value env;         /* a map of its workers' variables to texts, or nil */
 } mc_mesh_config;
 
+typedef struct {
+    bool is_on, is_on_loopback;
+    const char **hosts; /* more names that it answers to */
+    size_t host_count;
+} mc_status_page_config;
+
 typedef struct mc_config {
     mc_arena *arena;    /* holds all of it */
     int64_t extra_refs; /* besides that of whoever loaded it */
@@ -72,6 +78,7 @@ typedef struct mc_config {
     size_t listen_count;        /* at least 1 */
     const char *workers_listen; /* NULL: only a private ipc path */
     const char *metrics;        /* the tcp endpoint of the HTTP server, or NULL */
+    mc_status_page_config status_page;
     bool insecure, shared_memory;
     bool quiet; /* a worker's first start is not logged; no key sets it */
     mc_key_pair key;

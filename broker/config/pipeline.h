@@ -79,6 +79,7 @@ typedef struct mc_pipeline_config {
     mc_output_config *errors; /* or NULL */
     int64_t buffer_bytes;
     mc_on_restart on_restart;
+    bool preview;
 } mc_pipeline_config;
 
 #endif

@@ -188,6 +188,15 @@ static mc_status tap_pipeline(broker_call *call, mc_error *err) {
     return status;
 }
 
+static mc_status preview_pipeline(broker_call *call, mc_error *err) {
+    const mc_pipeline_client *found;
+    mc_value x;
+    MC_TRY(find_pipeline(call, &found, err));
+    MC_TRY(found->handlers->preview(found->entry.pipeline, &x, err));
+    call->result = mc_map_with(call->arena, mc_nil(), "x", x);
+    return MC_OK;
+}
+
 static mc_status set_paused(broker_call *call, bool is_paused, mc_error *err) {
     const mc_pipeline_client *found;
     const char *state;
@@ -256,6 +265,10 @@ static const broker_op ops[] = {
               {.name = "step",
                .type = "integer",
                .help = "after this step; 0, the default, is at the input"}}},
+    {.name = "preview",
+     .help = "The latest result of a pipeline that has `preview`, as {x}.",
+     .run = preview_pipeline,
+     .args = {PIPELINE_ARGUMENT}},
     {.name = "pause",
      .help = "Makes a pipeline take no more messages. It finishes those that it has.",
      .run = pause_pipeline,

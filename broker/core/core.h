@@ -60,6 +60,7 @@ typedef struct {
                      mc_value meta, mc_error *err);
     mc_status (*tap)(struct mc_pipeline *pipeline, struct mc_deferred_reply *reply,
                      int64_t steps_done, mc_error *err);
+    mc_status (*preview)(const struct mc_pipeline *pipeline, mc_value *x, mc_error *err);
     mc_status (*set_paused)(struct mc_pipeline *pipeline, bool is_paused, const char **state,
                             mc_error *err);
 } mc_pipeline_handlers;

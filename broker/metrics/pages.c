@@ -292,6 +292,20 @@ bool mc_page_health(mc_value status, FILE *to) {
     return !draining && !absent && mc_page_live(status, to);
 }
 
+bool mc_page_pipelines_health(mc_value status, FILE *to) {
+    mc_value pipelines = mc_map_get(status, "pipelines");
+    bool is_healthy = true;
+    for (uint32_t i = 0; i < pipelines.size; i++) {
+        mc_pair pipeline = pipelines.pairs[i];
+        if (!mc_value_is(mc_map_get(pipeline.value, "state"), "stopped"))
+            continue;
+        is_healthy = false;
+        fprintf(to, "pipeline %s is stopped: %s\n", pipeline.key.bytes,
+                mc_map_get(pipeline.value, "cause").bytes);
+    }
+    return is_healthy && mc_page_live(status, to);
+}
+
 bool mc_page_live(mc_value status, FILE *to) {
     (void)status;
     fputs("ok\n", to);

@@ -15,6 +15,9 @@ bool mc_page_metrics(mc_value status, FILE *to);
 /* True if every worker is up and the broker is not draining. Otherwise a line for each reason. */
 bool mc_page_health(mc_value status, FILE *to);
 
+/* True unless a pipeline is stopped. Otherwise a line for each that is. */
+bool mc_page_pipelines_health(mc_value status, FILE *to);
+
 /* Always true: that there is a status shows that the routing thread runs. */
 bool mc_page_live(mc_value status, FILE *to);
 

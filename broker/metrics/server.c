@@ -1,22 +1,24 @@
 #include "broker/metrics/server.h"
 
 #include "broker/metrics/listener.h"
-#include "broker/metrics/pages.h"
+#include "broker/metrics/routes.h"
 #include "codec/base/log.h"
-#include "codec/protocol/request_keys.h"
-#include "transport/frames.h"
 
-#include <czmq.h>
 #include <dlfcn.h>
 #include <microhttpd.h>
 
-enum {
-    CONNECTIONS = 64,
-    CONNECTION_BYTES = 16 << 10,
-    IDLE_S = 5,
-    ANSWER_MS = 2000,
-    /* Between two requests for the status, so that a flood of scrapes costs routing little. */
-    PACE_MS = 10
+enum { CONNECTIONS = 64, CONNECTION_BYTES = 16 << 10, IDLE_S = 5 };
+
+/* The policy lets the status page load nothing but its own data, and make no markup from text. */
+static const char *const usual_headers[][2] = {
+    {"Allow", "GET, HEAD"},
+    {"Cache-Control", "no-store"},
+    {"X-Content-Type-Options", "nosniff"},
+    {"Cross-Origin-Resource-Policy", "same-origin"},
+    {"Content-Security-Policy",
+     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
+     "connect-src 'self'; img-src blob: data:; base-uri 'none'; require-trusted-types-for "
+     "'script'"},
 };
 
 struct mc_metrics {
@@ -26,11 +28,9 @@ struct mc_metrics {
     __typeof__(MHD_add_response_header) *add_response_header;
     __typeof__(MHD_queue_response) *queue_response;
     __typeof__(MHD_destroy_response) *destroy_response;
+    __typeof__(MHD_lookup_connection_value) *lookup_connection_value;
     struct MHD_Daemon *daemon;
-
-    /* The daemon's thread alone uses these while it runs. */
-    zsock_t *broker;
-    int64_t id, ask_at_ms;
+    mc_routes routes;
 };
 
 /* Every worker is this same program, so linking the library would load GnuTLS and eight more
@@ -41,77 +41,19 @@ static mc_status load_library(mc_metrics *self, mc_error *err) {
     void *library = dlopen("libmicrohttpd.so.12", RTLD_NOW | RTLD_LOCAL);
 #define FIND(name) (self->name = dlsym(library, "MHD_" #name))
     if (library && FIND(start_daemon) && FIND(stop_daemon) && FIND(create_response_from_buffer) &&
-        FIND(add_response_header) && FIND(queue_response) && FIND(destroy_response))
+        FIND(add_response_header) && FIND(queue_response) && FIND(destroy_response) &&
+        FIND(lookup_connection_value))
         return MC_OK;
     return mc_fail(err, MC_UNSUPPORTED, "this needs the package libmicrohttpd12: %s", dlerror());
 }
 
-static mc_status send_request(mc_metrics *self, mc_error *err) {
-    self->id++;
-    mc_value request =
-        MC_MAP_OF(mc_entry("actor", mc_str("broker")), mc_entry("op", mc_str("status")),
-                  mc_entry("id", mc_int(self->id)));
-    mc_msg msg = {0};
-    mc_status status = mc_encode(request, MC_FRAMES_NEVER, &msg, err);
-    if (status == MC_OK && !mc_frames_send(zsock_resolve(self->broker), NULL, 0, &msg))
-        status = mc_fail(err, MC_UNAVAILABLE, "the broker takes no requests");
-    mc_msg_clear(&msg);
-    return status;
-}
-
-/* Skips the replies to requests that were given up. */
-static mc_status await_reply(mc_metrics *self, mc_arena *arena, mc_value *reply, mc_error *err) {
-    zmq_pollitem_t source = {.socket = zsock_resolve(self->broker), .events = ZMQ_POLLIN};
-    int64_t end_ms = zclock_mono() + ANSWER_MS;
-    for (int64_t left_ms = ANSWER_MS; left_ms > 0; left_ms = end_ms - zclock_mono()) {
-        mc_msg msg = {0};
-        if (zmq_poll(&source, 1, left_ms) <= 0 || !mc_frames_receive(source.socket, &msg))
-            continue;
-        mc_status status = msg.count ? mc_decode(arena, mc_msg_frames(&msg), msg.count, reply, err)
-                                     : mc_fail_memory(err);
-        mc_msg_clear(&msg);
-        if (status || mc_value_equal(mc_map_get(*reply, "id"), mc_int(self->id)))
-            return status;
-    }
-    return mc_fail(err, MC_TIMEOUT, "the broker has not answered for %d s", ANSWER_MS / 1000);
-}
-
-static mc_status ask_status(mc_metrics *self, mc_arena *arena, mc_value *status, mc_error *err) {
-    mc_value reply;
-    int64_t early_ms = self->ask_at_ms - zclock_mono();
-    if (early_ms > 0)
-        zclock_sleep((int)early_ms);
-    MC_TRY(send_request(self, err));
-    MC_TRY(await_reply(self, arena, &reply, err));
-    self->ask_at_ms = zclock_mono() + PACE_MS;
-    *status = mc_map_get(reply, "result");
-    mc_value cause = mc_map_get(mc_map_get(reply, "error"), "message");
-    return cause.kind ? mc_fail(err, MC_FAILED, "%s", cause.bytes) : MC_OK;
-}
-
-static unsigned write_page(mc_metrics *self, mc_page *page, FILE *to) {
-    mc_arena *arena = mc_arena_new();
-    mc_value status;
-    mc_error err;
-    bool healthy = false;
-    if (arena ? ask_status(self, arena, &status, &err) : mc_fail_memory(&err))
-        fprintf(to, "%s\n", err.text);
-    else
-        healthy = page(status, to);
-    mc_arena_destroy(&arena);
-    return healthy ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE;
-}
-
-/* Gives the HTTP status. */
-static unsigned route(mc_metrics *self, const char *method, const char *path, FILE *to) {
-    mc_page *page = streq(path, "/metrics")  ? mc_page_metrics
-                    : streq(path, "/health") ? mc_page_health
-                    : streq(path, "/live")   ? mc_page_live
-                                             : NULL;
-    if (page && (streq(method, "GET") || streq(method, "HEAD")))
-        return write_page(self, page, to);
-    fputs("meshcast serves GET /metrics, /health and /live\n", to);
-    return page ? MHD_HTTP_METHOD_NOT_ALLOWED : MHD_HTTP_NOT_FOUND;
+static void add_headers(mc_metrics *self, const mc_http_response *answer,
+                        struct MHD_Response *response) {
+    self->add_response_header(response, "Content-Type", answer->type);
+    if (*answer->tensor.text)
+        self->add_response_header(response, "Meshcast-Tensor", answer->tensor.text);
+    for (size_t i = 0; i < MC_COUNT(usual_headers); i++)
+        self->add_response_header(response, usual_headers[i][0], usual_headers[i][1]);
 }
 
 /* Answers as soon as the headers are in. The library then reads no body, and closes the connection,
@@ -126,7 +68,12 @@ static enum MHD_Result handle(void *context, struct MHD_Connection *connection, 
     FILE *to = open_memstream(&body, &size);
     if (!to)
         return MHD_NO;
-    unsigned code = route(self, method, path, to);
+    mc_http_request request = {
+        .method = method,
+        .path = path,
+        .host = self->lookup_connection_value(connection, MHD_HEADER_KIND, "Host")};
+    mc_http_response answer = {.body = to};
+    mc_routes_answer(&self->routes, &request, &answer);
     bool whole = !ferror(to);
     struct MHD_Response *response =
         fclose(to) == 0 && whole && body
@@ -135,27 +82,21 @@ static enum MHD_Result handle(void *context, struct MHD_Connection *connection, 
     free(body);
     if (!response)
         return MHD_NO;
-    self->add_response_header(response, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
-    self->add_response_header(response, "Allow", "GET, HEAD");
-    enum MHD_Result result = self->queue_response(connection, code, response);
+    add_headers(self, &answer, response);
+    enum MHD_Result result = self->queue_response(connection, answer.code, response);
     self->destroy_response(response);
     return result;
 }
 
-static mc_status connect_broker(mc_metrics *self, const char *broker, mc_error *err) {
-    self->broker = zsock_new(ZMQ_DEALER);
-    if (self->broker)
-        zsock_set_identity(self->broker, MC_METRICS_CLIENT_ID);
-    if (!self->broker || zmq_connect(zsock_resolve(self->broker), broker) != 0)
-        return mc_fail(err, MC_FAILED, "cannot reach the broker: %s", zmq_strerror(errno));
-    return MC_OK;
-}
-
-static mc_status start(mc_metrics *self, const char *endpoint, const char *broker, mc_error *err) {
+static mc_status start(mc_metrics *self, const mc_config *config, const char *broker,
+                       mc_error *err) {
     mc_listener listener;
     MC_TRY(load_library(self, err));
-    MC_TRY(connect_broker(self, broker, err));
-    MC_TRY(mc_listener_open(endpoint, &listener, err));
+    self->routes.page = &config->status_page;
+    MC_TRY(mc_broker_link_open(&self->routes.link, broker, "", err));
+    if (config->status_page.is_on)
+        MC_TRY(mc_history_start(broker, &self->routes.history, err));
+    MC_TRY(mc_listener_open(config->metrics, &listener, err));
     self->daemon = self->start_daemon(
         MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, handle, self,
         MHD_OPTION_LISTEN_SOCKET, listener.fd, MHD_OPTION_CONNECTION_LIMIT, (unsigned)CONNECTIONS,
@@ -164,15 +105,17 @@ static mc_status start(mc_metrics *self, const char *endpoint, const char *broke
     if (!self->daemon) /* it has closed the listener */
         return mc_fail(err, MC_FAILED, "libmicrohttpd did not start");
     mc_log("metrics are at %s/metrics", listener.url);
+    if (config->status_page.is_on)
+        mc_log("the status page is at %s/", listener.url);
     return MC_OK;
 }
 
-mc_status mc_metrics_start(const char *endpoint, const char *broker, mc_metrics **out,
+mc_status mc_metrics_start(const mc_config *config, const char *broker, mc_metrics **out,
                            mc_error *err) {
     *out = calloc(1, sizeof **out);
-    mc_status status = *out ? start(*out, endpoint, broker, err) : mc_fail_memory(err);
+    mc_status status = *out ? start(*out, config, broker, err) : mc_fail_memory(err);
     if (status)
-        mc_error_prefix(err, "cannot serve metrics on %s", endpoint);
+        mc_error_prefix(err, "cannot serve metrics on %s", config->metrics);
     return status;
 }
 
@@ -182,7 +125,8 @@ void mc_metrics_destroy(mc_metrics **metrics) {
         return;
     if (self->daemon)
         self->stop_daemon(self->daemon);
-    zsock_destroy(&self->broker);
+    mc_history_destroy(&self->routes.history);
+    mc_broker_link_close(&self->routes.link);
     free(self);
     *metrics = NULL;
 }

@@ -1,4 +1,4 @@
-/* What clients ask of a pipeline through the `broker` actor: run, tap, pause and resume.
+/* What clients ask of a pipeline through the `broker` actor: run, tap, preview, pause and resume.
  *
  * A run's value is an item like any other, so every step sees it in its turn and the counts include
  * it. Its client is answered as soon as it is through the steps, even while earlier messages wait
@@ -156,6 +156,33 @@ void mc_pipeline_dismiss_clients(mc_pipeline *pipeline) {
     }
 }
 
+/* ---- Previews ---- */
+
+/* It shares the message's bytes. Without memory, the one before stays. */
+void mc_pipeline_keep_preview(const mc_pipeline_item *item) {
+    mc_pipeline *pipeline = item->pipeline;
+    mc_arena *arena = item->message.x.kind ? mc_arena_new() : NULL;
+    mc_value x = arena ? mc_value_copy(arena, item->message.x) : mc_nil();
+    mc_error err;
+    if (!arena || mc_arena_check(arena, &err)) {
+        mc_arena_destroy(&arena);
+        return;
+    }
+    mc_arena_destroy(&pipeline->preview_arena);
+    pipeline->preview_arena = arena;
+    pipeline->preview = x;
+}
+
+static mc_status get_preview(const mc_pipeline *pipeline, mc_value *x, mc_error *err) {
+    const char *name = pipeline->config->name;
+    if (!pipeline->config->preview)
+        return mc_fail(err, MC_DENIED, "pipeline %s does not have `preview: true`", name);
+    if (!pipeline->preview_arena)
+        return mc_fail(err, MC_NOT_FOUND, "no message has passed pipeline %s yet", name);
+    *x = pipeline->preview;
+    return MC_OK;
+}
+
 /* ---- Pausing ---- */
 
 /* The steps take their workers as they are now. */
@@ -182,4 +209,4 @@ static mc_status set_paused(mc_pipeline *pipeline, bool is_paused, const char **
 }
 
 const mc_pipeline_handlers mc_pipeline_control = {
-    .run = run, .tap = add_tap, .set_paused = set_paused};
+    .run = run, .tap = add_tap, .preview = get_preview, .set_paused = set_paused};

@@ -72,6 +72,8 @@ static void queue_dead_letter(mc_pipeline *pipeline, mc_pipeline_item *item) {
 }
 
 static void report_failure(mc_pipeline *pipeline, mc_pipeline_item *item) {
+    pipeline->last_error = *item->failure;
+    pipeline->last_error_ms = pipeline->now_ms;
     if (pipeline->now_ms >= pipeline->log_at_ms) {
         pipeline->log_at_ms = pipeline->now_ms + LOG_EVERY_MS;
         mc_log_warning("pipeline %s: message %lld failed (%lld so far): %s: %s",

@@ -2,9 +2,9 @@
  *
  * Each message that comes in becomes an item, with the next number and a slot in a ring:
  *   pipeline.c  takes items in from the input while there is room;
- *   control.c   adds the values of `broker.run` as items too, and serves `tap` and `pause`;
- *   steps.c     moves each through the stages, with requests to the core whose id is its number;
- *   calls.c     builds those requests, and results.c puts their results into the message;
+ *   control.c   adds the values of `broker.run` as items too, and serves `tap`, `preview` and
+ * `pause`; steps.c     moves each through the stages, with requests to the core whose id is its
+ * number; calls.c     builds those requests, and results.c puts their results into the message;
  *   deliver.c   passes the oldest to the outputs, or to `errors`, and only then frees its slot;
  *   handover.c  switches to a new config between two items;
  *   drain.c     decides when a broker that stops has taken and passed on all that it can.
@@ -101,7 +101,11 @@ struct mc_pipeline {
 
     int64_t out, failed, dropped, filtered; /* how the items before `first` ended */
     int64_t log_at_ms;
-    mc_error stopped; /* MC_OK, or the restart of a worker that has closed its input */
+    mc_error last_error; /* MC_OK until a message fails */
+    int64_t last_error_ms;
+    mc_arena *preview_arena; /* with `preview`, once a message is through the steps */
+    mc_value preview;        /* its x */
+    mc_error stopped;        /* MC_OK, or the restart of a worker that has closed its input */
     bool is_paused;
     mc_pipeline_handover handover;
 
@@ -160,6 +164,7 @@ void mc_pipeline_close_input(mc_pipeline *pipeline);
 extern const mc_pipeline_handlers mc_pipeline_control;
 void mc_pipeline_answer_if_through(mc_pipeline_item *item);
 bool mc_pipeline_is_tapped(const mc_pipeline *pipeline, uint32_t steps_done);
+void mc_pipeline_keep_preview(const mc_pipeline_item *item);
 void mc_pipeline_answer_taps(mc_pipeline_item *item, uint32_t steps_done);
 void mc_pipeline_dismiss_clients(mc_pipeline *pipeline);
 

@@ -103,6 +103,7 @@ void mc_pipeline_destroy(mc_pipeline **pipeline_at) {
     mc_pipeline_clear_dead_letters(pipeline);
     if (pipeline->ports.input && pipeline->state != MC_PIPELINE_RUNNING)
         pipeline->ports.input->closing = true;
+    mc_arena_destroy(&pipeline->preview_arena);
     free(pipeline->progress);
     free(pipeline);
     *pipeline_at = NULL;

@@ -38,6 +38,8 @@ static void pass_stage(mc_pipeline_item *item) {
     if (item->pipeline->taps && !mc_stage_is_step(item->stage))
         mc_pipeline_answer_taps(item, item->stage / 2);
     item->stage++;
+    if (item->pipeline->config->preview && item->stage == mc_pipeline_stage_count(item->pipeline))
+        mc_pipeline_keep_preview(item);
 }
 
 static void stop(mc_pipeline *pipeline, const mc_error *why) {

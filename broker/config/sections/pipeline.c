@@ -353,6 +353,11 @@ const mc_config_key mc_pipeline_keys[] = {
      .choices = on_restart_names,
      .default_text = "stop",
      .help = "what it does when a stateful step's worker has restarted"},
+    {.name = "preview",
+     MC_BOOL_FIELD(mc_pipeline_config, preview),
+     .default_text = "false",
+     .help = "the [status page](monitoring.md#the-status-page) shows its latest message, to anyone "
+             "who can reach that page"},
     {0}};
 
 static mc_status read_pipeline(mc_loader *in, const mc_yaml *node, mc_pipeline_config *pipeline) {

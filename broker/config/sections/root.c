@@ -65,7 +65,33 @@ static mc_status read_metrics(mc_loader *in, const mc_yaml *node, void *section)
     if (strstr(text, "tcp://") != text)
         return mc_config_fault(in, "metrics takes an endpoint such as tcp://127.0.0.1:9570");
     const char *remedy = config->insecure ? NULL : "put a proxy in front of this plain HTTP";
-    return mc_config_bind(in, text, remedy, &config->metrics);
+    MC_TRY(mc_config_bind(in, text, remedy, &config->metrics));
+    mc_error is_reachable;
+    config->status_page.is_on_loopback =
+        mc_endpoint_to_bind(in->arena, text, NULL, "", &text, &is_reachable) == MC_OK;
+    return MC_OK;
+}
+
+static mc_status default_status_page(mc_loader *in, const mc_yaml *node, void *section) {
+    (void)in, (void)node;
+    mc_config *config = section;
+    config->status_page.is_on = config->status_page.is_on_loopback;
+    return MC_OK;
+}
+
+static mc_status read_host(mc_loader *in, const char *text, const void *context, const char **out) {
+    (void)context;
+    if (!*text || strchr(text, '/') || strchr(text, '*') ||
+        (strchr(text, ':') && strchr(text, ':') == strrchr(text, ':')))
+        return mc_config_fault(
+            in, "'%.100s' must be a bare host name, with no scheme, port or wildcard", text);
+    *out = text;
+    return MC_OK;
+}
+
+static mc_status read_status_page_hosts(mc_loader *in, const mc_yaml *node, void *section) {
+    mc_status_page_config *page = &((mc_config *)section)->status_page;
+    return mc_config_texts(in, node, read_host, NULL, &page->hosts, &page->host_count);
 }
 
 static mc_status read_folder(mc_loader *in, const mc_yaml *node, const char *name,
@@ -174,6 +200,17 @@ const mc_config_key mc_root_keys[] = {
      .takes = "a tcp endpoint",
      .help =
          "serves [Prometheus metrics and health routes](monitoring.md#over-http), over plain HTTP"},
+    {.name = "status_page",
+     MC_BOOL_FIELD(mc_config, status_page.is_on),
+     .if_absent = default_status_page,
+     .needs = "metrics",
+     .default_note = "true if `metrics` is on loopback",
+     .help = "serves the [status page](monitoring.md#the-status-page) at `metrics` too"},
+    {.name = "status_page_hosts",
+     .read = read_status_page_hosts,
+     .needs = "metrics",
+     .takes = "a host name, or a list",
+     .help = "more names under which browsers may ask for that page, such as a proxy's"},
     {.name = "shared_memory",
      MC_BOOL_FIELD(mc_config, shared_memory),
      .default_text = "true",

@@ -13,6 +13,9 @@ enum { BROKER_SOCKETS = 26, BROKER_DESCRIPTORS = BROKER_SOCKETS + 19 };
 /* A pipeline's socket, and its monitor's pair. */
 enum { STREAM_SOCKETS = 3 };
 
+/* The status page's sampler: its pipe, and its link to the broker. */
+enum { HISTORY_SOCKETS = 3 };
+
 /* The writer's pipe; then also the database, its journal and their folder. */
 enum { STATE_SOCKETS = 2, STATE_DESCRIPTORS = STATE_SOCKETS + 3 };
 
@@ -57,6 +60,10 @@ static void add_mesh(mc_descriptor_needs *needs, const mc_mesh_config *mesh) {
 mc_descriptor_needs mc_descriptors_needed(const mc_config *config) {
     mc_descriptor_needs needs = {.own = BROKER_DESCRIPTORS + (int32_t)config->listen_count,
                                  .sockets = BROKER_SOCKETS};
+    if (config->status_page.is_on) {
+        needs.sockets += HISTORY_SOCKETS;
+        needs.own += HISTORY_SOCKETS;
+    }
     if (config->state_dir) {
         needs.sockets += STATE_SOCKETS;
         needs.own += STATE_DESCRIPTORS;

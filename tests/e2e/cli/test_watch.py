@@ -1,7 +1,6 @@
 """Metrics, the health routes, and `meshcast status --watch`."""
 
 import fcntl
-import http.client
 import json
 import os
 import pty
@@ -12,28 +11,16 @@ import socket
 import struct
 import subprocess
 import termios
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import msgpack
 import pytest
 import zmq
 from harness import PATIENCE_S, PROGRAM, ROOT, Broker, eventually, mesh, normal, open_socket, tensor
+from web import METRICS, address, get
 
-METRICS = "metrics: tcp://127.0.0.1:*\n"
 LABEL = r'(\w+)="((?:[^"\\\n]|\\[\\"n])*)"'
-
-
-def address(broker):
-    found = eventually(lambda: re.search(r"metrics are at http://(.+):(\d+)/", broker.log()))
-    return found[1], int(found[2])
-
-
-def get(broker, path, method="GET"):
-    with closing(http.client.HTTPConnection(*address(broker), timeout=PATIENCE_S)) as connection:
-        connection.request(method, path)
-        response = connection.getresponse()
-        return response.status, response.read().decode()
 
 
 def scrape(broker):
@@ -114,7 +101,7 @@ def test_other_requests_are_refused_and_idle_peers_hold_nothing_up(broker):
         peers = [stack.enter_context(socket.create_connection(address(broker))) for _ in range(8)]
         peers[0].sendall(b"GET /metr")
         peers[1].sendall(b"GET /health HTTP/1.1\r\nHost: h\r\nLong: " + b"a" * 17000 + b"\r\n\r\n")
-        assert get(broker, "/")[0] == 404 and get(broker, "/metrics", "POST")[0] == 405
+        assert get(broker, "/other")[0] == 404 and get(broker, "/metrics", "POST")[0] == 405
         assert get(broker, "/health?probe=1") == get(broker, "/live") == (200, "ok\n")
         assert get(broker, "/health", "HEAD") == (200, "")
         peers[2].sendall(b"GET /live HTTP/1.1\r\nHost: h\r\n\r\n")

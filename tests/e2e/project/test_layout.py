@@ -42,7 +42,7 @@ MAY_USE = {
     "broker/io": ["broker/core", "broker/config", "transport", "codec"],
     "broker/launch": ["broker/config", "transport", "codec"],
     "broker/state": ["broker/core", "broker/config", "codec"],
-    "broker/metrics": ["transport", "codec"],
+    "broker/metrics": ["broker/config", "transport", "codec"],
     "broker/pipeline/formats": ["broker/config", "codec"],
     "broker/pipeline/ends": [
         "broker/pipeline/ports.h",

@@ -82,4 +82,7 @@ typedef struct mc_pipeline_config {
     bool preview;
 } mc_pipeline_config;
 
+/* The values of `socket`, by mc_socket_pattern, and then NULL. */
+const char *const *mc_socket_kinds(bool is_input);
+
 #endif

@@ -51,7 +51,7 @@ static void scale_to_bytes(const mc_tensor *tensor, uint8_t *pixels) {
     }
     for (size_t at = 0; at < tensor->data.size; at += step) {
         double share = (half_value(tensor, at) - least) / (greatest - least);
-        *pixels++ = share > 0 ? (uint8_t)(fmin(share, 1) * UINT8_MAX + 0.5) : 0;
+        *pixels++ = share > 0 ? (uint8_t)lround(fmin(share, 1) * UINT8_MAX) : 0;
     }
 }
 

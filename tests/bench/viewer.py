@@ -20,7 +20,7 @@ import zmq
 
 STREAM_HZ, VIEWER_HZ = 100, 5
 SIDES = (32, 512)  # of a uint16 frame
-OUTPUTS = {
+OUTPUTS: dict[str, dict[str, object]] = {
     "pub, drop": {"socket": "pub", "when_full": "drop"},
     "pub, latest, max_hz: 5": {"socket": "pub", "when_full": "latest", "max_hz": VIEWER_HZ},
     "rep, latest": {"socket": "rep", "when_full": "latest"},

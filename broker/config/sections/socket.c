@@ -69,7 +69,7 @@ static mc_status read_format_options(mc_loader *in, const mc_yaml *node, mc_sock
 
 /* ---- Every socket ---- */
 
-static const char *const *socket_names(const mc_socket_config *socket) {
+const char *const *mc_socket_kinds(bool is_input) {
     static const char *const inputs[] = {[MC_PATTERN_PUSH_PULL] = "pull",
                                          [MC_PATTERN_PUB_SUB] = "sub",
                                          [MC_PATTERN_REQ] = "req",
@@ -80,13 +80,14 @@ static const char *const *socket_names(const mc_socket_config *socket) {
                                           [MC_PATTERN_REQ] = "req",
                                           [MC_PATTERN_REP] = "rep",
                                           NULL};
-    return socket->is_input ? inputs : outputs;
+    return is_input ? inputs : outputs;
 }
 
 static mc_status read_pattern(mc_loader *in, const mc_yaml *node, void *section) {
     mc_socket_config *socket = section;
     int choice;
-    MC_TRY(mc_as_choice(mc_config_at(in, node), "socket", socket_names(socket), &choice, in->err));
+    MC_TRY(mc_as_choice(mc_config_at(in, node), "socket", mc_socket_kinds(socket->is_input),
+                        &choice, in->err));
     socket->pattern = (mc_socket_pattern)choice;
     return MC_OK;
 }
@@ -208,7 +209,7 @@ static mc_status read_socket(mc_loader *in, const mc_yaml *node, const char *nou
     in->line = node->key ? node->key_line : node->line;
     if (!mc_config_find(node, "socket"))
         return mc_config_fault(in, "socket is missing; it is %s or %s, or req or rep%s",
-                               socket_names(socket)[0], socket_names(socket)[1],
+                               mc_socket_kinds(is_input)[0], mc_socket_kinds(is_input)[1],
                                is_input ? "" : "; or give file");
     if (socket->binds == connects)
         return mc_config_fault(in, "a socket needs exactly one of bind and connect");
@@ -247,7 +248,7 @@ static mc_status check_sequence(mc_loader *in, const mc_yaml *node, void *sectio
 static mc_status refuse_unless_pattern(mc_loader *in, const mc_yaml *node, const char *key,
                                        const mc_input_config *input, mc_socket_pattern pattern) {
     char what[32];
-    snprintf(what, sizeof what, "socket: %s", socket_names(&input->socket)[pattern]);
+    snprintf(what, sizeof what, "socket: %s", mc_socket_kinds(true)[pattern]);
     return mc_config_refuse_unless(in, mc_config_find(node, key), input->socket.pattern == pattern,
                                    what);
 }

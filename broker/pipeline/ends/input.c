@@ -113,8 +113,7 @@ int64_t mc_pipeline_input_end_turn(mc_pipeline_input *input, int64_t now_ms) {
     return sent ? mc_requester_due_ms(requester, now_ms) : now_ms + ASK_RETRY_MS;
 }
 
-/* It is called only when the pipeline has room, so a REP answers at once. */
-static bool receive(mc_pipeline_input *input, mc_msg *frames) {
+bool mc_pipeline_input_receive(mc_pipeline_input *input, mc_msg *frames) {
     void *socket = zsock_resolve(input->socket.zsock);
     const char *reply = input->config->reply;
     switch (input->config->socket.pattern) {
@@ -139,7 +138,7 @@ static mc_status next_message(mc_pipeline_input *input, mc_arena *arena, mc_stre
         MC_TRY(mc_format_read_kept(&input->reader, input->port.closing, arena, out, err));
         if (out->frames.count || input->port.closing || receives == MOST_RECEIVES)
             return MC_OK;
-        if (!receive(input, &out->frames))
+        if (!mc_pipeline_input_receive(input, &out->frames))
             return MC_OK;
         input->socket.message_ms = input->socket.now_ms;
         input->port.received++;

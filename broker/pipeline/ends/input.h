@@ -29,6 +29,10 @@ void mc_pipeline_input_reconfigure(mc_pipeline_input *input, const mc_pipeline_c
  * which to call again. */
 int64_t mc_pipeline_input_end_turn(mc_pipeline_input *input, int64_t now_ms);
 
+/* As mc_frames_receive, before the format sees them. Call it only when there is room for a message,
+ * as a REP answers at once. */
+bool mc_pipeline_input_receive(mc_pipeline_input *input, mc_msg *frames);
+
 /* Logs how much has arrived at an input that is about to close. */
 void mc_pipeline_input_abandon(mc_pipeline_input *input);
 

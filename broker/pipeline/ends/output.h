@@ -43,6 +43,9 @@ mc_status mc_socket_output_new(const mc_pipeline_output *base, const mc_config *
 mc_status mc_file_output_new(const mc_pipeline_output *base, const char *data_dir,
                              mc_pipeline_output **out, mc_error *err);
 
+/* Whether a socket output is a PUB that nobody has subscribed to. */
+bool mc_socket_output_lacks_subscribers(const mc_pipeline_output *output);
+
 /* The ops of a port that sends frames in its format. They append to `out`. */
 bool mc_output_takes_bare(const mc_output_port *port);
 mc_status mc_output_write(mc_output_port *port, mc_arena *arena, mc_stream_message *message,

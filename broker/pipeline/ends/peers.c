@@ -91,10 +91,10 @@ static void log_line(const mc_pipeline_socket *socket, mc_pipeline_endpoint *end
     bool is_about_peer = socket->config->binds || problem == hung_up || problem == left_behind ||
                          problem == slow_consumer;
     if (problem)
-        mc_log_warning("pipeline %s: %s %s: %s", socket->pipeline,
-                       is_about_peer ? "on" : "cannot connect to", endpoint->name, problem);
+        mc_pipeline_socket_log(socket, mc_log_warning, "%s %s: %s",
+                               is_about_peer ? "on" : "cannot connect to", endpoint->name, problem);
     else
-        mc_log("pipeline %s: %s works again", socket->pipeline, endpoint->name);
+        mc_pipeline_socket_log(socket, mc_log, "%s works again", endpoint->name);
     endpoint->logged = problem;
     endpoint->unlogged = NULL;
 }

@@ -106,3 +106,16 @@ void mc_pipeline_socket_close(mc_pipeline_socket *socket) {
     zsock_destroy(&socket->zsock);
     free(socket->endpoints);
 }
+
+void mc_pipeline_socket_log(const mc_pipeline_socket *socket, mc_logger *log, const char *format,
+                            ...) {
+    char text[800];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    if (socket->pipeline)
+        log("pipeline %s: %s", socket->pipeline, text);
+    else
+        log("%s", text);
+}

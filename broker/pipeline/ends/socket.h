@@ -4,6 +4,7 @@
 
 #include "broker/config/pipeline.h"
 #include "broker/io/zap.h"
+#include "codec/base/log.h"
 #include "transport/requester.h"
 
 /* A socket that binds does not tell its endpoints' peers apart, and has them all on the first. */
@@ -26,7 +27,7 @@ typedef struct {
 
 typedef struct {
     const mc_socket_config *config;
-    const char *pipeline, *role; /* its name, and `from`, `to` or `errors` */
+    const char *pipeline, *role; /* its name (NULL in a command), and `from`, `to` or `errors` */
     zsock_t *zsock, *monitor;
     int monitor_fd;
     mc_zap *zap;
@@ -53,5 +54,9 @@ void mc_pipeline_socket_close(mc_pipeline_socket *socket);
 mc_status mc_pipeline_socket_attach(mc_pipeline_socket *socket, const mc_config *in_force,
                                     mc_error *err);
 bool mc_pipeline_socket_bind_rest(mc_pipeline_socket *socket);
+
+/* Logs a line that starts with the name of the socket's pipeline, if it has one. */
+void mc_pipeline_socket_log(const mc_pipeline_socket *socket, mc_logger *log, const char *format,
+                            ...) __attribute__((format(printf, 3, 4)));
 
 #endif

@@ -56,6 +56,11 @@ static bool is_wanted(const socket_output *output, mc_msg *msg) {
            mc_subscriptions_match(output->subscriptions, *mc_msg_frames(msg));
 }
 
+bool mc_socket_output_lacks_subscribers(const mc_pipeline_output *base) {
+    const socket_output *output = (const socket_output *)base;
+    return pattern_of(output) == MC_PATTERN_PUB_SUB && !output->subscriptions;
+}
+
 static bool send_request(socket_output *output, mc_msg *msg) {
     int64_t now_ms = output->socket.now_ms;
     return mc_requester_due_ms(&output->socket.requester, now_ms) <= now_ms &&
@@ -157,9 +162,9 @@ static int64_t send_unanswered_again(socket_output *output, int64_t now_ms) {
         return MC_NEVER;
     if (!send_request(output, &output->unanswered))
         return now_ms + LONGEST_RETRY_MS;
-    mc_log_warning(
-        "pipeline %s: on %s: the peer left without answering, so a message is sent again",
-        output->base.pipeline, output->base.name);
+    mc_pipeline_socket_log(&output->socket, mc_log_warning,
+                           "on %s: the peer left without answering, so a message is sent again",
+                           output->base.name);
     return MC_NEVER;
 }
 
@@ -264,10 +269,10 @@ static void linger(socket_output *output, int64_t until_ms) {
         zclock_sleep(1);
     size_t left = mc_meter_bytes(output->unsent_messages);
     if (left)
-        mc_log_warning(
-            "pipeline %s: %zu messages that count as sent to %s are cut off, as no consumer "
-            "took them in time",
-            output->base.pipeline, left, output->base.name);
+        mc_pipeline_socket_log(&output->socket, mc_log_warning,
+                               "%zu messages that count as sent to %s are cut off, as no consumer "
+                               "took them in time",
+                               left, output->base.name);
     zsock_set_linger(output->socket.zsock, left > unanswered ? 0 : LAST_BATCH_MS);
 }
 

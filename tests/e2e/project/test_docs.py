@@ -27,6 +27,7 @@ ONE_MESH = "meshes: {main: {shape: gpu=1}}\n"
 NOT_RUN = {
     "a GPU": r"cuda:\d",
     "a cluster": r"tcp://head|^(srun|sbatch|mpirun|torchrun|kubectl|export) ",
+    "a stream": r"meshcast (peek|record|replay|tap) ",
     "a downloaded model": r"MODEL_DIR",
     "root, a download or a build": r"^(?!(build/)?meshcast |mkdir |for )",
 }

@@ -52,6 +52,7 @@ static void unlist_open(mc_file_set *set, made_file *file) {
 static void list_open(mc_file_set *set, made_file *file) {
     unlist_open(set, file);
     if (set->open_count == MC_MOST_OPEN_FILES) {
+        assert(set->open);
         made_file *idle = set->open->prev;
         mc_npy_stack_suspend(&idle->stack);
         mc_growing_file_suspend(&idle->recording);
@@ -143,10 +144,6 @@ static made_file *remember(mc_file_set *set, const char *name) {
     made_file *file = calloc(1, sizeof *file + strlen(name) + 1);
     if (!file)
         return NULL;
-    if (HASH_COUNT(set->all) == MOST_REMEMBERED) {
-        forget(set, set->all);
-        set->has_forgotten = true;
-    }
     memcpy(file->name, name, strlen(name) + 1);
     HASH_ADD_STR(set->all, name, file);
     if (file->hh.tbl)
@@ -168,7 +165,11 @@ mc_status mc_file_set_add(mc_file_set *set, const char *name, mc_msg *frames, mc
     if (!file)
         return mc_fail_memory(err);
     mc_status status = add_to(set, file, frames, err);
-    if (!path_of(file))
+    if (!path_of(file)) {
         forget(set, file);
+    } else if (HASH_COUNT(set->all) > MOST_REMEMBERED) {
+        forget(set, set->all);
+        set->has_forgotten = true;
+    }
     return status;
 }

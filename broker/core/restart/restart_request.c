@@ -14,6 +14,7 @@ typedef struct mc_restart_request {
 } restart_request;
 
 static void destroy(mc_core *core, restart_request *request) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): misreads utlist
     DL_DELETE(core->restart_requests, request);
     mc_deferred_reply_destroy(core, &request->reply);
     mc_arena *arena = request->arena;

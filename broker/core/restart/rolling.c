@@ -16,7 +16,7 @@ static mc_worker *next_in_turn(const mc_mesh *mesh, const mc_worker *after) {
 }
 
 #define FOR_EACH_IN_TURN(worker, mesh)                                                             \
-    for (mc_worker *worker = NULL; ((worker) = next_in_turn(mesh, worker));)
+    for (mc_worker * (worker) = NULL; ((worker) = next_in_turn(mesh, worker));)
 
 static void enter(mc_core *core, mc_mesh *mesh, mc_restart_phase phase) {
     mesh->restart.phase = phase;

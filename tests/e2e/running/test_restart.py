@@ -168,6 +168,23 @@ def test_restarts_under_load_lose_repeat_and_fail_nothing(tmp_path, keys):
             eventually(lambda: resident_kib(broker.process.pid, "Shmem") == 0)
 
 
+@pytest.mark.parametrize("backend", ["cpu", "shim", "gpu"], indirect=True)
+def test_ranks_that_have_met_are_replaced_as_a_team_and_meet_again(up, backend):
+    devices, env = backend
+    broker = up(mesh("replica=2,tp=2", devices), env=env)
+    client, args = broker.client(), {"x": tensor(np.float32([1, 2])), "over": "tp"}
+    for _ in range(2):
+        sums = [array(y).tolist() for y in client.call("tensor.all_reduce", args)]
+        assert sums == [[2, 4]] * 4
+        operator = broker.client()
+        operator.send("broker.restart")
+        while not operator.socket.poll(1):
+            stages = [worker["replacing"] for worker in client.workers()]
+            assert stages[0] == stages[1] and stages[2] == stages[3]
+            assert {stages[0], stages[2]} & {"waiting", None}
+        assert operator.receive()["ok"]
+
+
 def test_the_old_worker_serves_while_the_new_one_loads(versioned):
     broker, client = versioned()
     operator = broker.client()

@@ -78,7 +78,11 @@ static void in_the_codec(void **state) {
 static const char *const *op_case;
 
 static mc_status run_op(mc_runtime *host, mc_arena *own, mc_value x, bool watch, mc_value *result) {
-    mc_call call = {host, own, "tensor", op_case[0], .slice = &(mc_slice){0}};
+    mc_call call = {.runtime = host,
+                    .arena = own,
+                    .actor = "tensor",
+                    .op = op_case[0],
+                    .slice = &(mc_slice){0}};
     call.args = json("%s", op_case[1]);
     if (strcmp(call.op, "list") != 0 && !mc_map_get(call.args, "x").kind)
         call.args = mc_map_with(arena, call.args, "x", x);

@@ -104,7 +104,10 @@ def test_a_script_serves_its_own_actors_as_it_sees_them(tmp_path):
         with meshcast.up(config="conf/mesh.yaml", actors=[rows]) as mesh:
             assert list(mesh.call("rows.view")) == [view()] * 2
             assert "rows" not in mesh.describe("c")
-            lost = pids(mesh)[1]
+            first = pids(mesh)
+            mesh.call("broker.reload")  # it reads the file with the same defaults
+            assert pids(mesh) == first
+            lost = first[1]
             os.kill(lost, 9)
             while True:  # its successor reads the actors again
                 try:

@@ -45,7 +45,7 @@ def test_each_series_has_a_file_of_masked_sums(tmp_path, version):
 
     def put(module, path, value=None):
         url = f"http://127.0.0.1:{http}/{module}/api/1.8.0/{path}"
-        body = json.dumps({"value": value}).encode()
+        body = json.dumps({} if value is None else {"value": value}).encode()
         opener.open(urllib.request.Request(url, body, method="PUT"), timeout=PATIENCE_S).close()
 
     def initialize():

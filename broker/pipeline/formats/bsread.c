@@ -7,7 +7,9 @@
 #include "codec/compression/decompress.h"
 #include "codec/value/coerce.h"
 
-enum { HEADER_FRAMES = 2, FRAMES_IN_CHANNEL = 2, MOST_STRING_BYTES = 1 << 16 };
+enum { HEADER_FRAMES = 2, FRAMES_IN_CHANNEL = 2 };
+
+enum { MOST_STRING_BYTES = 1 << 16, MOST_BYTES_OF_STRINGS = 4 << 20 };
 
 typedef struct {
     const char *pick; /* or NULL */
@@ -219,6 +221,7 @@ static uint32_t frame_of_channel(uint32_t index) {
 static mc_status read_scalars(mc_arena *arena, const data_header *header,
                               mc_stream_message *message, mc_error *err) {
     mc_value scalars = mc_map(arena, header->count);
+    size_t string_bytes = 0;
     for (uint32_t i = 0; i < header->count; i++) {
         const channel *each = &header->channels[i];
         uint32_t frame = frame_of_channel(i);
@@ -228,6 +231,11 @@ static mc_status read_scalars(mc_arena *arena, const data_header *header,
             continue;
         if (bytes.size)
             MC_TRY(in_channel(each, frame, read_scalar(arena, each, bytes, &value, err), err));
+        string_bytes += each->kind == CHANNEL_STRING ? value.size : 0;
+        if (string_bytes > MOST_BYTES_OF_STRINGS)
+            return mc_fail(err, MC_TOO_LARGE,
+                           "frame %u: a pulse's strings may have %d bytes in all", frame,
+                           MOST_BYTES_OF_STRINGS);
         /* The message may outlive the data header, so the name is copied. */
         mc_map_add_pair(&scalars,
                         (mc_pair){.key = mc_value_copy(arena, each->name), .value = value});

@@ -108,3 +108,13 @@ def test_the_result_counts_against_the_memory_limit(up):
     args = arguments(lz4_block.compress(x.tobytes()), "lz4", x)
     client = up(mesh("w=1", memory_bytes=100000)).client()
     client.fails("out_of_memory", "memory_bytes", "tensor.decompress", args)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "complex64", "uint64"])
+def test_big_endian_elements_are_swapped(client, dtype):
+    x = (counts(37) * 3 + 1).astype(dtype)
+    swapped = x.byteswap().tobytes()
+    for codec, data in (("none", swapped), ("lz4", lz4_block.compress(swapped))):
+        args = arguments(data, codec, x) | {"big_endian": True}
+        assert client.call("tensor.decompress", args) == [tensor(x)]
+    client.fails("bad_argument", "it has 2 bytes", "tensor.decompress", arguments(b"12", "none", x))

@@ -59,4 +59,6 @@ def test_a_fault_names_its_frame_or_lists_the_channels(pipe):
     p.refuses("frame 0: htype is 'other'", text(htype="other"), *good[1:])
     main, header, *rest = pulse({"image": IMAGE}, "bitshuffle_lz4")
     p.refuses("frame 1: its bslz4 header does not give", main, b"\1" + header[1:], *rest)
+    strings = {f"s{i}": "a" * 65536 for i in range(65)}
+    p.refuses("frame 130: a pulse's strings may have", *pulse(strings, "lz4"))
     assert p.read(*good)[0] == tensor(IMAGE)

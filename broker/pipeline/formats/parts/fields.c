@@ -4,12 +4,6 @@
 #include "codec/compression/decompress.h"
 #include "codec/value/json.h"
 
-mc_status mc_in_frame(uint32_t frame, mc_status status, mc_error *err) {
-    if (status)
-        mc_error_prefix(err, "frame %u", frame);
-    return status;
-}
-
 mc_status mc_read_json_map(mc_arena *arena, mc_bytes text, mc_value *out, mc_error *err) {
     if (text.size > MC_MOST_JSON_BYTES)
         return mc_fail(err, MC_TOO_LARGE, "its JSON has more than %d bytes", MC_MOST_JSON_BYTES);

@@ -5,7 +5,11 @@
 #include "broker/pipeline/formats/format.h"
 
 /* Passes the status on, and names the frame in a failure. Frames count from 0, after any topic. */
-mc_status mc_in_frame(uint32_t frame, mc_status status, mc_error *err);
+static inline mc_status mc_in_frame(uint32_t frame, mc_status status, mc_error *err) {
+    if (status)
+        mc_error_prefix(err, "frame %u", frame);
+    return status;
+}
 
 enum { MC_MOST_JSON_BYTES = 4 << 20 };
 

@@ -50,6 +50,21 @@ static mc_status read_tag(mc_arena *arena, mc_bytes header, size_t *at, mc_gnura
     return MC_OK;
 }
 
+/* The values are read only to find their ends, so they go into an arena of their own. */
+static mc_status read_tags(mc_bytes frame, mc_gnuradio_header *out, mc_error *err) {
+    bool is_long = frame.size > MOST_HEADER_BYTES;
+    mc_bytes header = mc_bytes_part(frame, 0, is_long ? MOST_HEADER_BYTES : frame.size);
+    mc_arena *scratch = mc_arena_new();
+    mc_status status = scratch ? MC_OK : mc_fail_memory(err);
+    for (size_t i = 0; status == MC_OK && i < out->tag_count; i++) {
+        status = read_tag(scratch, header, &out->bytes, &out->tags[i], err);
+        if (status)
+            mc_error_prefix(err, "tag %zu%s", i, is_long ? " (tags may take 1 MiB)" : "");
+    }
+    mc_arena_destroy(&scratch);
+    return status;
+}
+
 mc_status mc_gnuradio_header_read(mc_arena *arena, mc_bytes frame, mc_gnuradio_header *out,
                                   mc_error *err) {
     if (!mc_gnuradio_has_magic(frame))
@@ -68,16 +83,7 @@ mc_status mc_gnuradio_header_read(mc_arena *arena, mc_bytes frame, mc_gnuradio_h
                                 .tag_count = count,
                                 .bytes = FIXED_BYTES};
     MC_TRY(mc_arena_check(arena, err));
-    bool is_long = frame.size > MOST_HEADER_BYTES;
-    mc_bytes header = mc_bytes_part(frame, 0, is_long ? MOST_HEADER_BYTES : frame.size);
-    for (size_t i = 0; i < count; i++) {
-        mc_status status = read_tag(arena, header, &out->bytes, &out->tags[i], err);
-        if (status) {
-            mc_error_prefix(err, "tag %zu%s", i, is_long ? " (tags may take 1 MiB)" : "");
-            return status;
-        }
-    }
-    return MC_OK;
+    return count ? read_tags(frame, out, err) : MC_OK;
 }
 
 /* Gives the three PMTs, in the arena. */

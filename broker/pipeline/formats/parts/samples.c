@@ -120,7 +120,8 @@ static void pass_over(mc_block_cutter *cutter, size_t bytes) {
 }
 
 static mc_bytes take_partial(mc_sample_stream *stream) {
-    mc_bytes block = mc_bytes_part(stream->partial, 0, stream->filled);
+    mc_bytes block = stream->partial;
+    block.size = stream->filled;
     stream->partial = (mc_bytes){0};
     stream->filled = 0;
     return block;
@@ -201,7 +202,7 @@ static mc_status cut_block(mc_block_cutter *cutter, const mc_sample_options *opt
         }
         block = take_partial(stream);
     }
-    if (!rereads) {
+    if (next.data) {
         memcpy(next.data, block.data + block_bytes - overlap_bytes, overlap_bytes);
         stream->partial = next;
         stream->filled = overlap_bytes;

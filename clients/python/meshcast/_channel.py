@@ -14,8 +14,6 @@ from contextlib import ExitStack, suppress
 from io import FileIO
 from typing import Any
 
-import zmq
-
 from . import _blocks, _wire
 from ._blocks import LARGEST, POOL, SMALLEST
 
@@ -77,7 +75,7 @@ class Channel:
         self.name = b""  # the token and the key, which start each ticket
         self.lent = 0
 
-    def join(self, answer: list[zmq.Frame]) -> None:
+    def join(self, answer: list[Any]) -> None:
         """Takes the reply whose envelope is ANSWER."""
         token = _wire.unpack(answer, "numpy").get("result")
         if isinstance(token, int) and token > 0 and not self.side:
@@ -91,8 +89,10 @@ class Channel:
         self._ask(frames)
         return [self._ticket_for(frame) or frame for frame in frames]
 
-    def redeem(self, frames: list[zmq.Frame]) -> list[zmq.Frame | _wire.Copy]:
+    def redeem(self, frames: list[Any]) -> list[Any]:
         """A reply's frames, with the bytes for each ticket. Raises if those cannot be read."""
+        if len(frames) == 1 and len(frames[0]) != TICKET_BYTES:  # a large map is lent too
+            return frames
         self._ask(frames)
         return [self._bytes_for(frame) for frame in frames]
 
@@ -120,15 +120,15 @@ class Channel:
                 return self.name + WORD.pack(self.lent)
         return None
 
-    def _bytes_for(self, frame: zmq.Frame) -> zmq.Frame | _wire.Copy:
-        if not self.side or len(frame) != TICKET_BYTES or not frame.bytes.startswith(self.name):
+    def _bytes_for(self, frame: Any) -> Any:
+        if not self.side or len(frame) != TICKET_BYTES or not bytes(frame).startswith(self.name):
             return frame
-        (wanted,) = WORD.unpack_from(frame.bytes, len(self.name))
+        (wanted,) = WORD.unpack_from(frame, len(self.name))
         serial = 0
         while serial < wanted:  # a loan is sent before its ticket; earlier ones were never redeemed
             packet, loan = _receive_loan(self.side)
             with loan or ExitStack():
                 serial, offset, size = LOAN.unpack(packet)
                 if loan and serial == wanted:
-                    return _wire.Copy(POOL.read(loan, offset, size).data)
+                    return POOL.read(loan, offset, size).data
         raise OSError("a tensor's shared memory did not arrive; is `ulimit -n` too low?")

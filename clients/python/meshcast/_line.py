@@ -3,14 +3,14 @@
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
 import zmq
 
 from . import _wire
-from ._channel import Channel
+from ._channel import ANSWER, Channel
 from ._curve import Keys, Monitor
 
 REDIAL_S = 0.1
@@ -18,7 +18,7 @@ NEVER_MS = 2**31 - 1
 READ_AHEAD = 128  # replies that libzmq takes in while nobody reads them
 DESCRIPTORS = 16  # a client takes 13
 NO_WAIT, MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)  # plain integers are quicker
-READABLE = int(zmq.POLLIN)
+READABLE, HAS_MORE = int(zmq.POLLIN), int(zmq.RCVMORE)
 NOT_MSGPACK = b"\xc1"
 
 
@@ -75,16 +75,26 @@ class Line:
         """After False, or an empty `receive`, `replies_fd` turns readable when one comes."""
         return bool(zmq.zmq_poll([(self.requests, READABLE)], 0))
 
-    def receive(self) -> list[zmq.Frame]:
-        """A message, or what an interrupt has left of one; or nothing."""
-        receive = self.requests.recv
+    def receive(self, keys: Container[bytes]) -> tuple[bytes, list[Any]] | None:
+        """A reply's key and frames, if one has come: its map as bytes, then its tensors.
+
+        For a key that is not listed, and what an interrupt has left of a message, there are none.
+        Only tensors come as zmq.Frame, whose destructor can swallow a KeyboardInterrupt.
+        """
+        receive, get = self.requests.recv, self.requests.get
         try:
-            frames = [receive(NO_WAIT, copy=False)]
+            key = receive(NO_WAIT)
         except zmq.Again:
-            return []
-        while frames[-1].more:
+            return None
+        if key not in keys and key != ANSWER:
+            while get(HAS_MORE):
+                receive(NO_WAIT)
+            return key, []
+        receive(NO_WAIT)  # the empty frame that ends the envelope
+        frames: list[Any] = [receive(NO_WAIT)]
+        while get(HAS_MORE):
             frames.append(receive(NO_WAIT, copy=False))
-        return frames
+        return key, frames
 
     def probe(self, frames: list[Any]) -> None:
         with suppress(zmq.Again):

@@ -104,25 +104,25 @@ class Session:
     def receive(self, turn: Iterable[int] = TURN) -> None:
         """Reads the replies that have come, while any call wants them."""
         for _ in turn:
-            if not (message := self.line.receive()):
+            if not (message := self.line.receive(self.pending)):
                 return
             self.silent_beats = 0
-            key = message[0].bytes
+            key, frames = message
             if call := self.pending.get(key):
-                self._deliver(call, message[2:])
+                self._deliver(call, frames)
             elif key == ANSWER:
-                self.line.channel.join(message[2:])
+                self.line.channel.join(frames)
             if not self.pending or (turn is TURN and self._awaits_readers()):
                 return
 
-    def _deliver(self, call: Call, frames: list[zmq.Frame]) -> None:
+    def _deliver(self, call: Call, frames: list[Any]) -> None:
         try:
-            whole = self.line.channel.redeem(frames) if len(frames) > 1 else frames
+            whole = self.line.channel.redeem(frames)
             reply = _wire.unpack(whole, self.library)
             if call.on_part and reply.get("more"):
                 part = read_part(reply)
                 if part.partial:
-                    self._note_unread(call, sum(frame.buffer.nbytes for frame in whole))
+                    self._note_unread(call, sum(map(len, whole)))
                 if not call.done():
                     call.on_part(part)
                 return

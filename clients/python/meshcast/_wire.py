@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from socket import AF_INET6, getaddrinfo
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgpack
 import numpy as np
@@ -20,16 +20,6 @@ PARTITION_MS = 10_000  # a worker drops a connection whose bytes go unacknowledg
 FRAME_BYTES = 8192  # below this a copy costs less than a frame
 NUMBERS = (np.integer, np.bool_, np.float16, np.float32)  # float64 is a float
 ARRAYS = (np.ndarray, np.generic)
-
-
-class Copy(NamedTuple):
-    """Stands for a frame whose bytes came through shared memory."""
-
-    buffer: memoryview
-
-    @property
-    def bytes(self) -> bytes:
-        return self.buffer.tobytes()
 
 
 def _describe_array(frames: list[Any], item: Any) -> dict[str, Any]:
@@ -80,12 +70,12 @@ def on_release(frames: list[Any], callback: Callable[[], object]) -> None:
         callback()
 
 
-def _from_plain(frames: Sequence[zmq.Frame | Copy], library: Library, item: dict[Any, Any]) -> Any:
+def _from_plain(frames: Sequence[Any], library: Library, item: dict[Any, Any]) -> Any:
     """The tensor that a map stands for, or else the map."""
     data = item.get("data")
     if data is None or item.get("dtype") is None or item.get("shape") is None:
         return item
-    memory = frames[data].buffer if isinstance(data, int) else data
+    memory = memoryview(frames[data]) if isinstance(data, int) else data
     array = np.frombuffer(memory, DTYPES[item["dtype"]]).reshape(item["shape"])
     # Not flags.aligned, which is true of any record dtype.
     if not array.flags.writeable or array.ctypes.data % array.itemsize:
@@ -98,9 +88,9 @@ def _from_plain(frames: Sequence[zmq.Frame | Copy], library: Library, item: dict
     )
 
 
-def unpack(frames: Sequence[zmq.Frame | Copy], library: Library) -> Any:
+def unpack(frames: Sequence[Any], library: Library) -> Any:
     """Tensors are writable and aligned. One that came in a frame is a view of it where it can."""
-    head = frames[0].bytes
+    head = bytes(frames[0])
     hook = partial(_from_plain, frames, library) if b"dtype" in head else None
     return msgpack.unpackb(head, object_hook=hook, strict_map_key=False)
 

@@ -114,6 +114,12 @@ def test_a_large_result_also_starts_it(broker, client):
     assert (np.array(got) == 3).all()
 
 
+def test_large_bytes_come_back_with_and_without_a_tensor(client):
+    data = os.urandom(_blocks.SMALLEST)
+    assert echo(client, data) == data
+    assert echo(client, [data, filled(1)])[0] == data
+
+
 def test_an_idle_client_gives_its_blocks_back(broker, monkeypatch):
     monkeypatch.setattr(_blocks, "IDLE_S", 0.05)
     with joined(broker) as client:

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from . import _wire
-from ._future import InterruptSafeFuture, settle
+from ._future import InterruptSafeFuture
 from ._results import Part
 
 FULL_BYTES = 4 << 20
@@ -66,8 +66,8 @@ class Call(InterruptSafeFuture):
     def release_future(self) -> Future[None]:
         """Ends once the caller's arrays are no longer read. Ask before the call starts."""
         released = InterruptSafeFuture()
-        _wire.on_release(self.frames, lambda: settle(released))
-        self.add_done_callback(lambda _: settle(released))
+        _wire.on_release(self.frames, released.settle)
+        self.add_done_callback(lambda _: released.settle())
         return released
 
     def _on_done(self) -> None:

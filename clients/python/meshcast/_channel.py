@@ -110,7 +110,7 @@ class Channel:
     def _ticket_for(self, frame: bytes | memoryview) -> bytes | None:
         if not self.side or not SMALLEST <= len(frame) <= LARGEST:
             return None
-        with suppress(OSError):  # no memory or descriptor, a full channel, or a broker that is gone
+        try:
             if loan := POOL.write(frame):
                 with loan:
                     rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", [loan.fileno()]))
@@ -118,6 +118,10 @@ class Channel:
                     packet = LOAN.pack(self.lent, 0, len(frame))
                     self.side.sendmsg([packet], [rights], socket.MSG_NOSIGNAL)
                 return self.name + WORD.pack(self.lent)
+        except TimeoutError:  # from an alarm's handler, as nothing here waits
+            raise
+        except OSError:  # no memory or descriptor, a full channel, or a broker that is gone
+            pass
         return None
 
     def _bytes_for(self, frame: Any) -> Any:

@@ -26,7 +26,6 @@ from . import _blocks
 from ._blocks import POOL
 from ._call import Call
 from ._curve import Keys
-from ._future import settle
 from ._line import READABLE
 from ._results import Error, Part
 from ._session import Session
@@ -71,7 +70,7 @@ class Connection:
 
     def may_wait(self) -> bool:
         """False where to wait for the client's thread would be to wait for ever."""
-        return threading.get_ident() != self.thread.ident and not self._blocks_thread()
+        return threading.current_thread() is not self.thread and not self._blocks_thread()
 
     def prepare(
         self, request: dict[str, Any], on_part: Callable[[Part], object] | None, client: object
@@ -120,7 +119,7 @@ class Connection:
 
     def _blocks_thread(self) -> bool:
         """True only in a signal handler or a finalizer, which can run in the midst of any code."""
-        return self.lock._is_owned() or POOL.lock._is_owned()  # type: ignore[attr-defined, no-any-return]
+        return bool(self.lock._is_owned() or POOL.lock._is_owned())  # type: ignore[attr-defined]
 
     def _ring(self) -> None:
         if not self.rung and not self.closed:
@@ -234,5 +233,5 @@ class Connection:
     @staticmethod
     def _settle(calls: list[Call]) -> None:
         for call in calls:
-            settle(call, call.outcome)
+            call.settle(call.outcome)
         calls.clear()

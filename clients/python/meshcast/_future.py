@@ -41,6 +41,17 @@ class _Condition(_RLock):  # type: ignore[misc]
                 alarm.release()
 
 
+def _is_free(lock: Any) -> bool:
+    if not lock.acquire(True, HELD_S):
+        return False
+    lock.release()
+    return True
+
+
+def _are_free(waiters: list[Any]) -> bool:
+    return all(_is_free(waiter.event._cond) for waiter in waiters.copy())
+
+
 class InterruptSafeFuture(Future[Any]):
     """It sets Future's fields itself, as the threading.Condition that Future makes is also slow."""
 
@@ -53,34 +64,22 @@ class InterruptSafeFuture(Future[Any]):
         self._waiters = []
         self._done_callbacks: list[Callable[[Any], object]] = []
 
+    def settle(self, outcome: Any = None) -> None:
+        """Gives it a result or an Error, unless it is done.
 
-def _settle(future: Future[Any], outcome: Any) -> None:
-    try:
-        if isinstance(outcome, Error):
-            future.set_exception(outcome)
+        concurrent.futures.wait and as_completed take locks by hand, and may have left one held.
+        A thread of its own then waits for that lock, so that other calls go on.
+        """
+        if _is_free(self._condition) and (not self._waiters or _are_free(self._waiters)):
+            self._set_outcome(outcome)
         else:
-            future.set_result(outcome)
-    except InvalidStateError:  # cancelled, or settled already
-        pass
+            threading.Thread(target=self._set_outcome, args=(outcome,), daemon=True).start()
 
-
-def _is_free(lock: Any) -> bool:
-    if not lock.acquire(True, HELD_S):
-        return False
-    lock.release()
-    return True
-
-
-def _are_free(waiters: list[Any]) -> bool:
-    return not waiters or all(_is_free(waiter.event._cond) for waiter in waiters.copy())
-
-
-def settle(future: Future[Any], outcome: Any = None) -> None:
-    """concurrent.futures.wait and as_completed take locks by hand, and may have left one held.
-
-    A thread of its own then waits for that lock, so that other calls go on.
-    """
-    if _is_free(future._condition) and _are_free(future._waiters):
-        _settle(future, outcome)
-    else:
-        threading.Thread(target=_settle, args=(future, outcome), daemon=True).start()
+    def _set_outcome(self, outcome: Any) -> None:
+        try:
+            if isinstance(outcome, Error):
+                self.set_exception(outcome)
+            else:
+                self.set_result(outcome)
+        except InvalidStateError:
+            pass

@@ -54,7 +54,9 @@ class Session:
     # ---- Requests ----
 
     def add(self, call: Call) -> None:
-        """The next `flush` sends it, or connects."""
+        """Sends it, or leaves it for `flush`, which connects."""
+        if self.line.monitor.connected and not self.unsent:
+            return self.send(call)
         if self.line.monitor.refusal and not self.pending:  # it may no longer hold
             self.line.close()
         self.pending[call.key] = self.unsent[call.key] = call
@@ -127,6 +129,8 @@ class Session:
                     call.on_part(part)
                 return
             call.outcome = read_final(reply, call.timed)
+        except TimeoutError:  # from an alarm's handler, as nothing here waits
+            raise
         except Exception as error:  # such as a map whose key is a list
             call.outcome = Error("failed", f"the reply could not be read: {error!r}")
         del self.pending[call.key]

@@ -3,7 +3,6 @@
 import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from socket import AF_INET6, getaddrinfo
 from typing import Any
@@ -15,8 +14,6 @@ import zmq
 from ._curve import Keys
 from ._tensors import DTYPES, NAMES, Library, Scaled, as_numpy, as_torch, is_torch
 
-VERSION = 1
-PARTITION_MS = 10_000  # a worker drops a connection whose bytes go unacknowledged for this long
 FRAME_BYTES = 8192  # below this a copy costs less than a frame
 NUMBERS = (np.integer, np.bool_, np.float16, np.float32)  # float64 is a float
 ARRAYS = (np.ndarray, np.generic)
@@ -105,12 +102,6 @@ def dealer(context: zmq.Context[Any], keys: Keys | None) -> zmq.Socket[bytes]:
         socket.curve_publickey, socket.curve_secretkey = keys.public, keys.secret
         socket.curve_serverkey = keys.broker
     return socket
-
-
-def send(socket: zmq.Socket[bytes], frames: list[Any], copy: bool = True) -> None:
-    """A DEALER that its broker has refused is mute for good, which its Monitor reports."""
-    with suppress(zmq.Again):
-        socket.send_multipart(frames, zmq.NOBLOCK, copy=copy)
 
 
 def needs_ipv6(endpoint: str) -> bool:

@@ -47,21 +47,17 @@ class Call(InterruptSafeFuture):
         self,
         request: dict[str, Any],
         on_part: Callable[[Part], object] | None,
-        on_cancel: Callable[[bytes], object],
+        post_cancel: Callable[[bytes], object],
         client: object,
     ) -> None:
         super().__init__()
         self.key = b"%d" % request["id"]  # the envelope, which comes back even if the map is faulty
         self.frames = _wire.pack(request)  # empty once they have been sent
+        self.has_arrays = len(self.frames) > 1  # which are views of the caller's memory
         self.timed = bool(request.get("timings"))
         self.on_part = on_part
-        self.on_cancel = on_cancel
+        self.post_cancel = post_cancel
         self.client = client  # which is then not collected, and so closed, during the call
-        self._done_callbacks.append(Call._on_done)
-
-    def has_arrays(self) -> bool:
-        """Whether its frames are views of the caller's memory."""
-        return len(self.frames) > 1
 
     def release_future(self) -> Future[None]:
         """Ends once the caller's arrays are no longer read. Ask before the call starts."""
@@ -70,7 +66,5 @@ class Call(InterruptSafeFuture):
         self.add_done_callback(lambda _: released.settle())
         return released
 
-    def _on_done(self) -> None:
-        if self._state == "CANCELLED":
-            self.on_cancel(self.key)
-            self.set_running_or_notify_cancel()  # wakes concurrent.futures.wait
+    def _on_cancel(self) -> None:
+        self.post_cancel(self.key)

@@ -124,7 +124,7 @@ class Client(_Base):
     def submit(self, name: str, args: Args = None, **keys: Unpack[Keys]) -> Future[Any]:
         """Starts a call, and returns its future once the arrays in it are free to change."""
         call = self._prepare(name, args, keys)
-        released = call.release_future() if call.has_arrays() else None
+        released = call.release_future() if call.has_arrays else None
         try:
             self._connection.start(call)
             if released:
@@ -206,7 +206,7 @@ class AsyncClient(_Base):
     ) -> asyncio.Future[Any]:
         """Starts a call, and returns its future once the arrays in it are free to change."""
         call = self._prepare(name, args, keys)
-        released = call.release_future() if call.has_arrays() else None
+        released = call.release_future() if call.has_arrays else None
         try:
             self._connection.start(call)
             if released:

@@ -34,6 +34,18 @@ from ._tensors import Library
 BORROW_MS = 100  # then the client's thread takes over, and watches for a silent broker
 
 
+_forks = 0  # that lie between this process and the one that imported the package
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_count_fork)
+
+
 class ClientThread(threading.Thread):
     """The thread of a Connection."""
 
@@ -44,7 +56,7 @@ class Connection:
     def __init__(
         self, endpoint: str, keys: Keys | None, library: Library, patience_s: float
     ) -> None:
-        self.pid = os.getpid()
+        self.forks = _forks
         # Behind a proxy a cancel reaches the requests of all its clients, so no two may share ids.
         self.numbers = itertools.count(1 + (int.from_bytes(os.urandom(8), "big") >> 2))
 
@@ -76,11 +88,11 @@ class Connection:
         self, request: dict[str, Any], on_part: Callable[[Part], object] | None, client: object
     ) -> Call:
         """Adds the client's own keys to the request, and packs it."""
-        if os.getpid() != self.pid:
+        if self.forks != _forks:
             raise RuntimeError("a client does not survive fork; make one in each process")
         request["id"], request["frames"] = next(self.numbers), True
         call = Call(request, on_part, self._post, client)
-        if call.has_arrays() and not self.may_wait():  # until they have been sent
+        if call.has_arrays and not self.may_wait():  # until they have been sent
             call.frames = [bytes(frame) for frame in call.frames]
         return call
 
@@ -109,7 +121,7 @@ class Connection:
                 self._ring()
 
     def close(self) -> None:
-        if os.getpid() != self.pid:
+        if self.forks != _forks:
             return
         with self.lock:
             self._ring()

@@ -4,9 +4,11 @@ It may be raised between any two calls of the main thread, also inside the stand
 locking code. The client's thread, which settles every future, would then wait for ever.
 """
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future
 from typing import Any
 
 from ._results import Error
@@ -18,13 +20,12 @@ _RLock: Any = type(threading.RLock())  # written in C
 class _Condition(_RLock):  # type: ignore[misc]
     """What Future needs of threading.Condition, with a `with` that runs no Python code."""
 
-    def __init__(self) -> None:
-        self.sleepers: list[threading.Lock] = []
+    sleepers: tuple[threading.Lock, ...] = ()
 
     def wait(self, timeout: float | None = None) -> None:
         alarm = threading.Lock()
         alarm.acquire()
-        self.sleepers.append(alarm)
+        self.sleepers += (alarm,)
         held: list[object] = []
         try:
             # One call, so that no interrupt comes between letting go and noting that.
@@ -33,7 +34,7 @@ class _Condition(_RLock):  # type: ignore[misc]
         finally:
             if held:
                 self._acquire_restore(held[0])
-            self.sleepers.remove(alarm)
+            self.sleepers = tuple(other for other in self.sleepers if other is not alarm)
 
     def notify_all(self) -> None:
         for alarm in self.sleepers:
@@ -48,12 +49,8 @@ def _is_free(lock: Any) -> bool:
     return True
 
 
-def _are_free(waiters: list[Any]) -> bool:
-    return all(_is_free(waiter.event._cond) for waiter in waiters.copy())
-
-
 class InterruptSafeFuture(Future[Any]):
-    """It sets Future's fields itself, as the threading.Condition that Future makes is also slow."""
+    """It sets Future's fields itself, in half the time that Future's own methods take."""
 
     _state = "PENDING"
     _result = None
@@ -61,8 +58,13 @@ class InterruptSafeFuture(Future[Any]):
 
     def __init__(self) -> None:
         self._condition = _Condition()  # type: ignore[assignment, unused-ignore]
-        self._waiters = []
+        self._waiters: list[Any] = []
         self._done_callbacks: list[Callable[[Any], object]] = []
+
+    def result(self, timeout: float | None = None) -> Any:
+        if self._state == "FINISHED" and not self._exception:
+            return self._result
+        return super().result(timeout)
 
     def settle(self, outcome: Any = None) -> None:
         """Gives it a result or an Error, unless it is done.
@@ -70,16 +72,32 @@ class InterruptSafeFuture(Future[Any]):
         concurrent.futures.wait and as_completed take locks by hand, and may have left one held.
         A thread of its own then waits for that lock, so that other calls go on.
         """
-        if _is_free(self._condition) and (not self._waiters or _are_free(self._waiters)):
-            self._set_outcome(outcome)
-        else:
-            threading.Thread(target=self._set_outcome, args=(outcome,), daemon=True).start()
+        if self._condition.acquire(True, HELD_S):
+            self._condition.release()
+            if not self._waiters or all(_is_free(it.event._cond) for it in self._waiters.copy()):
+                return self._set_outcome(outcome)
+        threading.Thread(target=self._set_outcome, args=(outcome,), daemon=True).start()
 
     def _set_outcome(self, outcome: Any) -> None:
-        try:
-            if isinstance(outcome, Error):
-                self.set_exception(outcome)
+        with self._condition:
+            if self._state != "PENDING":
+                return
+            if failed := isinstance(outcome, Error):
+                self._exception = outcome
             else:
-                self.set_result(outcome)
-        except InvalidStateError:
-            pass
+                self._result = outcome
+            self._state = "FINISHED"
+            for waiter in self._waiters:
+                waiter.add_exception(self) if failed else waiter.add_result(self)
+            self._condition.notify_all()
+        if self._done_callbacks:
+            self._invoke_callbacks()
+
+    def _invoke_callbacks(self) -> None:
+        if self._state == "CANCELLED":
+            self._on_cancel()
+            self.set_running_or_notify_cancel()  # wakes concurrent.futures.wait
+        super()._invoke_callbacks()  # type: ignore[misc]
+
+    def _on_cancel(self) -> None:
+        """Runs ahead of the callbacks."""

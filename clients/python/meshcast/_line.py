@@ -51,11 +51,12 @@ class Line:
             on_failure.pop_all()
         self.replies_fd = self.requests.fileno()
         self.send_small = super(zmq.Socket, self.requests).send  # without pyzmq's Python wrapper
+        self.recv, self.get = self.requests.recv, self.requests.get  # slow to look up
         self.channel = Channel(self.send)
         self.is_mid_message = False
         self.closed = False
 
-    def send(self, frames: list[Any], tensors: Sequence[Any] = ()) -> None:
+    def send(self, frames: Sequence[Any], tensors: Sequence[Any] = ()) -> None:
         """One message, of which `tensors` are not copied. It first ends an interrupted one."""
         send = self.send_small
         try:
@@ -65,8 +66,10 @@ class Line:
             for frame in frames[:-1]:
                 send(frame, MORE)
             send(frames[-1], MORE if tensors else NO_WAIT)
-            for count, tensor in enumerate(tensors, 1):
-                self.requests.send(tensor, MORE if count < len(tensors) else NO_WAIT, copy=False)
+            if tensors:
+                for tensor in tensors[:-1]:
+                    self.requests.send(tensor, MORE, copy=False)
+                self.requests.send(tensors[-1], NO_WAIT, copy=False)
         except zmq.Again:  # a DEALER that its broker has refused is mute, which `monitor` reports
             pass
         self.is_mid_message = False
@@ -81,7 +84,7 @@ class Line:
         For a key that is not listed, and what an interrupt has left of a message, there are none.
         Only tensors come as zmq.Frame, whose destructor can swallow a KeyboardInterrupt.
         """
-        receive, get = self.requests.recv, self.requests.get
+        receive, get = self.recv, self.get
         try:
             key = receive(NO_WAIT)
         except zmq.Again:

@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from typing import Any
 
 import zmq
@@ -18,7 +18,7 @@ from ._results import Error, NoBroker, read_final, read_part
 from ._tensors import Library
 
 BEATS = 5  # in the patience; silence is counted in these, so a pause of this process loses nothing
-TURN = range(256)  # the most replies that are read at a time
+TURN_MESSAGES = 256
 LINGER_MS = 1000
 NO_CALL = b"0"
 
@@ -64,9 +64,9 @@ class Session:
     def send(self, call: Call) -> None:
         """The line must be connected."""
         self.pending[call.key] = call
-        head, *tensors = call.frames
-        call.frames.clear()
-        self.line.send([call.key, b"", head], self.line.channel.lend(tensors) if tensors else ())
+        frames, call.frames = call.frames, []
+        tensors = self.line.channel.lend(frames[1:]) if call.has_arrays else ()
+        self.line.send((call.key, b"", frames[0]), tensors)
 
     def cancel(self, key: bytes) -> None:
         """A call that was sent stays pending, until the broker answers or is lost."""
@@ -103,9 +103,9 @@ class Session:
 
     # ---- Replies ----
 
-    def receive(self, turn: Iterable[int] = TURN) -> None:
-        """Reads the replies that have come, while any call wants them."""
-        for _ in turn:
+    def receive(self, paced: bool = True) -> None:
+        """Reads the replies that have come. If paced, it stops after a turn, or for readers."""
+        for _ in range(TURN_MESSAGES) if paced else itertools.count():
             if not (message := self.line.receive(self.pending)):
                 return
             self.silent_beats = 0
@@ -114,7 +114,7 @@ class Session:
                 self._deliver(call, frames)
             elif key == ANSWER:
                 self.line.channel.join(frames)
-            if not self.pending or (turn is TURN and self._awaits_readers()):
+            if not self.pending or (self.partial_streams and paced and self._awaits_readers()):
                 return
 
     def _deliver(self, call: Call, frames: list[Any]) -> None:
@@ -180,7 +180,7 @@ class Session:
         monitor = self.line.monitor
         monitor.update()
         if monitor.dropped:
-            self.receive(itertools.count())  # a broker that stops sends its replies first
+            self.receive(paced=False)  # a broker that stops sends its replies first
             self._lose("closed the connection")
         elif monitor.refusal and self.pending:
             self.line.close()

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import zmq
 from harness import PATIENCE_S, Broker, eventually, mesh
 from python_mesh import kill
 
@@ -137,7 +138,7 @@ def test_a_handler_that_has_interrupted_a_send_is_told_to_submit(client):
 
 
 @pytest.mark.parametrize("size", [1, 1 << 12, 1 << 16])
-@pytest.mark.parametrize("step", ["send", "recv"])
+@pytest.mark.parametrize("step", ["send_small", "recv"])
 def test_an_interrupt_between_two_frames_spoils_only_its_own_call(client, monkeypatch, step, size):
     """pyzmq runs signal handlers after each frame, where a profiler's hook does not reach."""
     line = client._connection.session.line
@@ -151,9 +152,8 @@ def test_an_interrupt_between_two_frames_spoils_only_its_own_call(client, monkey
 
         return wrapper
 
-    monkeypatch.setattr(type(line.requests), step, interrupting(getattr(type(line.requests), step)))
-    if step == "send":
-        monkeypatch.setattr(line, "send_small", interrupting(line.send_small))
+    monkeypatch.setattr(line, step, interrupting(getattr(line, step)))
+    monkeypatch.setattr(zmq.Socket, "send", interrupting(zmq.Socket.send))  # for tensors
     for chosen in itertools.count():
         frames = itertools.count()
         try:

@@ -129,7 +129,10 @@ test-package:
 	@cmake/install-packages.sh debootstrap
 	tests/package/run.sh $(BUILD)/roots
 
-bench: build-tests .venv-torch/ready
+BENCH_PYTHON = PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) tests/bench/python/run.py \
+	--meshcast $(BUILD)/meshcast
+
+bench: build-tests .venv/ready .venv-torch/ready
 	@cmake/install-packages.sh nats-server
 	rm -f $(BUILD)/bench.csv
 	$(BUILD)/bench_broker --csv $(BUILD)/bench.csv
@@ -138,11 +141,12 @@ bench: build-tests .venv-torch/ready
 	$(BUILD)/bench_decompress --csv $(BUILD)/bench.csv --torch $(TORCH_PYTHON)
 	$(BUILD)/bench_expressions --csv $(BUILD)/bench.csv --torch $(TORCH_PYTHON)
 	MESHCAST=$(BUILD)/meshcast $(TORCH_PYTHON) tests/bench/viewer.py
+	$(BENCH_PYTHON) --csv $(BUILD)/bench.csv
 	$(TORCH_PYTHON) tests/bench/plot.py $(BUILD)/bench.csv >$(BUILD)/performance.svg
 
 # The Python client and a Python actor, against bare pyzmq.
 bench-python: all .venv/ready
-	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) tests/bench/python/run.py --meshcast $(BUILD)/meshcast
+	$(BENCH_PYTHON)
 
 bench-scheduler: build-tests .venv/ready
 	$(PYTHON) -m pip install -q -r tests/bench/scheduler/requirements.txt

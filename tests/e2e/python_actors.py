@@ -57,6 +57,15 @@ def add_rank(ctx, x, keep=False):
 
 
 @p.op
+def tail(x, start, write_at):
+    """Writes once before it returns, and again once its result has been taken."""
+    if write_at >= 0:
+        x[write_at] = -1
+    yield x[start:]
+    x[:] = -2
+
+
+@p.op
 def keep(x):
     kept.append(x)
     return mapping_of(x)

@@ -1,5 +1,7 @@
 #include "transport/shm/shm_pool.h"
 
+#include "transport/shm/pagemap.h"
+
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -10,6 +12,7 @@
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+#include <utlist.h>
 
 enum { MOST_BLOCKS = 256, MOST_OWN = 64, IDLE_SECONDS = 3 };
 #define LARGEST_BLOCK ((size_t)512 << 20)
@@ -236,21 +239,26 @@ bool mc_shm_borrow(int fd, uint64_t offset, uint64_t size, mc_bytes *out) {
     return mapped || read_copy(fd, offset, size, out);
 }
 
-typedef struct {
+typedef struct private_mapping {
     mc_buffer base;
-    mc_buffer *lease; /* pages that have not been written to are still the block's */
-    void *data;
-    size_t size;
+    mc_bytes shared; /* the same range of the block, which has the pages that are not written to */
+    uint8_t *data;
+    struct private_mapping *prev, *next;
 } private_mapping;
+
+static private_mapping *private_mappings;
 
 static void end_private_mapping(mc_buffer *buffer) {
     private_mapping *mapping = (private_mapping *)buffer;
-    munmap(mapping->data, mapping->size);
-    mc_buffer_unref(mapping->lease);
+    pthread_mutex_lock(&lock);
+    DL_DELETE(private_mappings, mapping);
+    pthread_mutex_unlock(&lock);
+    munmap(mapping->data, mapping->shared.size);
+    mc_bytes_unref(&mapping->shared);
     free(mapping);
 }
 
-/* A leased block's place and descriptor do not change, so this needs no lock. */
+/* A leased block's place and descriptor do not change, so they are read without the lock. */
 bool mc_shm_copy_on_write(mc_bytes bytes, mc_bytes *out) {
     if (!bytes.owner || bytes.owner->release != end_lease)
         return false;
@@ -266,11 +274,32 @@ bool mc_shm_copy_on_write(mc_bytes bytes, mc_bytes *out) {
         return false;
     }
     *made = (private_mapping){.base = {.refs = 1, .release = end_private_mapping},
-                              .lease = mc_buffer_ref(bytes.owner),
-                              .data = data,
-                              .size = size};
+                              .shared = {mc_buffer_ref(bytes.owner), bytes.data - lead, size},
+                              .data = data};
+    pthread_mutex_lock(&lock);
+    DL_APPEND(private_mappings, made);
+    pthread_mutex_unlock(&lock);
     *out = (mc_bytes){&made->base, data + lead, bytes.size};
     return true;
+}
+
+bool mc_shm_find_unwritten(mc_bytes bytes, mc_bytes *out) {
+    if (bytes.size < MC_SHM_MIN_BYTES)
+        return false;
+    mc_bytes found = {0};
+    pthread_mutex_lock(&lock);
+    for (const private_mapping *it = private_mappings; it && !found.data; it = it->next) {
+        size_t offset = (uintptr_t)bytes.data - (uintptr_t)it->data;
+        if (offset < it->shared.size && bytes.size <= it->shared.size - offset)
+            found = mc_bytes_ref(mc_bytes_part(it->shared, offset, bytes.size));
+    }
+    pthread_mutex_unlock(&lock);
+    if (found.data && mc_pages_are_unwritten(bytes.data, bytes.size)) {
+        *out = found;
+        return true;
+    }
+    mc_bytes_unref(&found);
+    return false;
 }
 
 void mc_shm_trim(void) {

@@ -25,6 +25,12 @@ bool mc_shm_borrow(int fd, uint64_t offset, uint64_t size, mc_bytes *out);
  */
 bool mc_shm_copy_on_write(mc_bytes bytes, mc_bytes *out);
 
+/* The way back: if these bytes lie in such a mapping, and none of their pages has been written to,
+ * a reference to them in the block.
+ *
+ * A shortcut: without it the benchmark's row python-16MiB takes twice as long. */
+bool mc_shm_find_unwritten(mc_bytes bytes, mc_bytes *out);
+
 /* Lets go of every block that this process is not using. */
 void mc_shm_trim(void);
 

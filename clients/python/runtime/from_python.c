@@ -111,14 +111,22 @@ static bool from_dict(converter *with, PyObject *object, int depth, mc_value *ou
 
 /* ---- Tensors ---- */
 
+/* False if there is no room in shared memory. */
+static bool share(mc_bytes from, mc_bytes *out) {
+    if (mc_shm_find_unwritten(from, out))
+        return true;
+    if (!mc_shm_alloc(from.size, out))
+        return false;
+    memcpy(out->data, from.data, from.size);
+    return true;
+}
+
 static mc_status copy_data(const converter *with, mc_tensor *tensor, mc_error *err) {
     const mc_broker_calls *broker = with->call->runtime->broker;
     mc_bytes from = tensor->data;
     if (tensor->on_device)
         MC_TRY(mc_py_copy_on_gpu(with->call, from, &tensor->data, err));
-    else if (with->is_sent && broker->shares_memory && mc_shm_alloc(from.size, &tensor->data))
-        memcpy(tensor->data.data, from.data, from.size);
-    else
+    else if (!with->is_sent || !broker->shares_memory || !share(from, &tensor->data))
         MC_TRY(mc_py_copy_on_host(with->call, from, &tensor->data, err));
     return mc_arena_adopt(with->arena, tensor->data, err);
 }

@@ -101,6 +101,15 @@ def test_shared_memory_is_mapped_and_stays_the_handlers_own(client):
     assert np.array_equal(client.call("p.take_kept", **ONE), sent)
 
 
+@pytest.mark.parametrize("write_at", [-1, 0, 5000, 5001, 1 << 20, (1 << 21) - 1])
+def test_a_returned_argument_has_just_the_writes_made_before(client, write_at):
+    x = np.arange(1 << 21, dtype=np.float32)
+    want = np.where(x == write_at, -1, x)[5001:]
+    for _ in range(2):  # a client's first large tensor travels as a frame
+        [got] = client.call("p.tail", {"x": x, "start": 5001, "write_at": write_at}, **ONE)
+        assert np.array_equal(got, want)
+
+
 @pytest.mark.parametrize("size", [10, 10_000, 1 << 20])
 def test_writing_to_x_changes_nothing_that_others_read(client, size):
     x = normal(size)

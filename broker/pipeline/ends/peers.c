@@ -263,6 +263,15 @@ static void connect_again(mc_pipeline_socket *socket, mc_pipeline_endpoint *endp
         endpoint->reconnect_at_ms = 0;
 }
 
+/* A request that was sent as the peer left is still queued. The next peer would get it as well as
+ * its repetition, and from then on each answer would pass for that of the next request. */
+static void drop_queued_request(mc_pipeline_socket *socket) {
+    if (socket->config->pattern == MC_PATTERN_REQ && !socket->config->binds &&
+        socket->endpoints->had_peer && !socket->connections &&
+        !(zsock_events(socket->zsock) & ZMQ_POLLIN))
+        connect_again(socket, socket->endpoints);
+}
+
 static void age_problem(const mc_pipeline_socket *socket, mc_pipeline_endpoint *endpoint) {
     if (socket->config->binds) {
         if (endpoint->problem && socket->now_ms - endpoint->problem_ms > PROBLEM_MS &&
@@ -293,8 +302,10 @@ static int64_t bind_rest(mc_pipeline_socket *socket) {
 int64_t mc_peers_advance(mc_pipeline_socket *socket, bool has_events, int64_t now_ms) {
     socket->now_ms = now_ms;
     int64_t next_ms = bind_rest(socket);
-    if (has_events)
+    if (has_events) {
         read_events(socket);
+        drop_queued_request(socket);
+    }
     for (size_t i = 0; i < endpoints_with_peers(socket); i++) {
         mc_pipeline_endpoint *endpoint = &socket->endpoints[i];
         if (endpoint->reconnect_at_ms && endpoint->reconnect_at_ms <= now_ms)

@@ -103,10 +103,13 @@ mc_status mc_file_set_check(const mc_file_set *set, const char *name, mc_error *
 }
 
 /* What it may have written itself, and has forgotten, is not replaced. */
-static bool may_overwrite(const mc_file_set *set, const char *path) {
+static mc_status refuse_forgotten(const mc_file_set *set, const char *path, mc_error *err) {
     struct stat info;
-    return set->overwrite &&
-           !(set->has_forgotten && lstat(path, &info) == 0 && info.st_mtime >= set->started);
+    if (!set->has_forgotten || lstat(path, &info) != 0 || info.st_mtime < set->started)
+        return MC_OK;
+    return mc_fail(err, MC_DENIED,
+                   "%.300s: was written since the output began, and is not among its last %d files",
+                   path, MOST_REMEMBERED);
 }
 
 static mc_status add_row(made_file *file, const char *path, bool overwrite, mc_msg *frames,
@@ -128,15 +131,15 @@ static mc_status add_to(mc_file_set *set, made_file *file, mc_msg *frames, mc_er
     bool is_new = !path;
     if (is_new) {
         MC_TRY(locate(set, file->name, new_path, err));
+        MC_TRY(refuse_forgotten(set, new_path, err));
         MC_TRY(mc_path_make_folders(new_path, err));
         path = new_path;
     }
-    bool overwrite = is_new && may_overwrite(set, path);
     list_open(set, file);
     if (set->kind == MC_FILE_NPY)
-        return add_row(file, path, overwrite, frames, err);
+        return add_row(file, path, set->overwrite, frames, err);
     if (is_new)
-        MC_TRY(mc_recording_create(&file->recording, path, overwrite, err));
+        MC_TRY(mc_recording_create(&file->recording, path, set->overwrite, err));
     return mc_recording_add(&file->recording, mc_recording_now_ns(), frames, err);
 }
 

@@ -44,14 +44,20 @@ static mc_status resolve_endpoint(mc_stream_options *options, mc_arena *arena, c
                                   mc_error *err) {
     mc_endpoint_text room;
     bool may_be_open = options->insecure || mc_keys_given(&options->socket.keys);
-    const char *remedy = may_be_open ? NULL : "give --key and --broker-key, or --insecure";
     text = mc_endpoint_in_full(text, &room);
     if (strncmp(text, "inproc://", strlen("inproc://")) == 0)
         return mc_fail(err, MC_BAD_ARGUMENT, "an inproc endpoint is only for one process");
-    if (options->binds || mc_endpoint_file(text))
-        MC_TRY(mc_endpoint_to_bind(arena, text, NULL, remedy, &text, err));
-    else
-        MC_TRY(mc_endpoint_check_connect(text, err));
+    mc_status status =
+        options->binds || mc_endpoint_file(text)
+            ? mc_endpoint_to_bind(arena, text, NULL, may_be_open ? NULL : "", &text, err)
+            : mc_endpoint_check_connect(text, err);
+    if (status == MC_DENIED) /* its own advice is for a config */
+        return mc_fail(
+            err, MC_DENIED,
+            "'%.200s' may be reachable beyond loopback, and peers are not authenticated; use "
+            "127.0.0.1, or give --key and --broker-key, or --insecure",
+            text);
+    MC_TRY(status);
     snprintf(options->endpoint, sizeof options->endpoint, "%s", text);
     options->endpoints[0] = options->endpoint;
     return MC_OK;

@@ -131,6 +131,8 @@ void mc_pipeline_changes_commit(mc_pipeline_changes *changes, mc_pipelines *pipe
         changes->list = each->next;
         apply(each, pipelines, core);
     }
-    for (mc_running_pipeline *each = pipelines->list; each; each = each->next)
+    for (mc_running_pipeline *each = pipelines->list; each; each = each->next) {
         mc_pipeline_set_limits(each->logic, &next->limits);
+        mc_ends_set_limits(each->ends, &next->limits);
+    }
 }

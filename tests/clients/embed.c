@@ -244,6 +244,15 @@ static void a_program_adds_its_own_actor(void **state) {
     stop(&mesh);
 }
 
+static void it_says_that_it_cannot_reload(void **state) {
+    (void)state;
+    start(&mesh, CONFIG);
+    assert_fails(mc_client_call(mesh.client, "broker.reload", NONE, NONE, &reply, &err),
+                 MC_UNSUPPORTED, "an embedded broker");
+    mc_reply_destroy(&reply);
+    stop(&mesh);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(signals_stay_the_programs),
@@ -253,6 +262,7 @@ int main(void) {
         cmocka_unit_test(start_errors_are_reported),
         cmocka_unit_test(it_stops_while_waiting_for_workers),
         cmocka_unit_test(a_program_adds_its_own_actor),
+        cmocka_unit_test(it_says_that_it_cannot_reload),
     };
     zsys_handler_set(NULL);
     return cmocka_run_group_tests(tests, NULL, NULL);

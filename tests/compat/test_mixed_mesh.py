@@ -190,3 +190,14 @@ def test_the_releases_keys_work_under_curve(release, broker_is_released, tmp_pat
             assert (
                 run(sys.executable, "-c", script, env=package.env | keys) == f"{[{'a': 1}] * 2}\n"
             )
+
+
+def test_released_workers_run_the_programs_of_a_reload(release, tmp_path):
+    programs = "programs: {p: [{op: mul, args: {y: 2}}]}\n"
+    with joined(TODAY, [release, TODAY], tmp_path, programs) as broker:
+        client, path = broker.client(), tmp_path / "mesh.yaml"
+        for factor in 2, 3, 2:
+            path.write_text(re.sub(r"y: \d", f"y: {factor}", path.read_text()))
+            client.call("broker.reload")
+            results = client.call("worker.run", {"program": "p", "x": tensor(np.float32([1]))})
+            assert [array(result).item() for result in results] == [factor] * 2

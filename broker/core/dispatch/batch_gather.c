@@ -112,7 +112,7 @@ static void add_member(gathering *so_far, mc_request *request) {
     so_far->inline_bytes +=
         mc_msg_frames(request->packed_args)->size + mc_value_bytes(request->requester.keys.meta);
     so_far->frames += request->packed_args->count;
-    group->is_full = so_far->bytes > (size_t)so_far->core->config->limits.message_bytes ||
+    group->is_full = so_far->bytes > (size_t)request->config->limits.message_bytes ||
                      so_far->inline_bytes > MOST_INLINE_BYTES || so_far->frames > MC_MAX_FRAMES / 2;
     if (group->is_full && group->count)
         return;
@@ -124,13 +124,14 @@ static void add_member(gathering *so_far, mc_request *request) {
 }
 
 /* Takes the next of a lane that fits, and gives the one after it, or NULL. A program changes
- * nothing, so its requests may pass those that do not fit; an op's may not. */
+ * nothing, so its requests may pass those that do not fit; an op's may not. Another config may have
+ * other limits, and another `batch`. */
 static mc_request *take_next(gathering *so_far, mc_request *request) {
     const mc_request *first = so_far->group->members[0];
     for (; request && so_far->passed < MOST_PASSED; request = request->wait.next_in_lane) {
         if (is_barred(request, so_far->choice))
             break;
-        if (can_share(so_far->core, request) &&
+        if (can_share(so_far->core, request) && request->config == first->config &&
             mc_value_equal(request->batch.signature, first->batch.signature)) {
             add_member(so_far, request);
             return request->wait.next_in_lane;

@@ -169,10 +169,16 @@ mc_status mc_dispatch_later(mc_request *request, mc_error *err) {
     return MC_OK;
 }
 
+/* Then a worker that is lost does not come back. */
+static bool is_ending(const mc_core *core, const mc_mesh *mesh) {
+    return core->draining || mesh->change.standing == MC_MESH_LEAVING;
+}
+
 /* A pipeline waits for workers to come back, as it does before admission. */
 static bool outlasts_its_workers(const mc_core *core, const mc_request *request) {
-    return !core->draining && (request->requester.keys.retries ||
-                               request->requester.client->kind == MC_CLIENT_PIPELINE);
+    return !is_ending(core, request->mesh) &&
+           (request->requester.keys.retries ||
+            request->requester.client->kind == MC_CLIENT_PIPELINE);
 }
 
 static void end_stranded(mc_core *core, mc_line *line, mc_fault fault) {
@@ -222,15 +228,17 @@ void mc_dispatch_state_lost(mc_core *core, const mc_worker *worker) {
     }
 }
 
-static void review_stranded(mc_core *core, const mc_lines *lines) {
-    static const mc_fault draining = {
-        .code = MC_WORKER_LOST, .message = "its workers were lost, and the broker is stopping"};
-    for (mc_line *line = lines->by_key, *next; line; line = next) {
+static void review_stranded(mc_core *core, const mc_mesh *mesh) {
+    mc_fault ending = {.code = MC_WORKER_LOST,
+                       .message = core->draining
+                                      ? "its workers were lost, and the broker is stopping"
+                                      : "its workers were lost, and a reload has removed them"};
+    for (mc_line *line = mesh->lines.by_key, *next; line; line = next) {
         next = line->hh.next;
         if (line->stranded)
             check_stranded(line);
-        if (line->stranded && core->draining)
-            end_stranded(core, line, draining);
+        if (line->stranded && is_ending(core, mesh))
+            end_stranded(core, line, ending);
     }
 }
 
@@ -240,7 +248,7 @@ static int64_t dispatch_mesh(mc_core *core, mc_mesh *mesh) {
     sweep pass;
     pass.core = core;
     pass.lines = &mesh->lines;
-    review_stranded(core, &mesh->lines);
+    review_stranded(core, mesh);
     do {
         pass.number = ++core->requests.last_sweep;
         pass.due_ms = MC_NEVER;

@@ -144,7 +144,8 @@ static bool claim(mc_mesh *mesh) {
     mc_mesh_change *change = &mesh->change;
     if (!change->is_claimed)
         change->is_claimed = mesh->restart.phase == MC_RESTART_IDLE && !change->rolls_back &&
-                             !change->leaving && mesh->members == mesh->count;
+                             !change->is_superseded && !change->leaving &&
+                             mesh->members == mesh->count;
     return change->is_claimed;
 }
 

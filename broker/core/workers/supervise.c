@@ -503,7 +503,7 @@ static int64_t launch_together_if_due(mc_core *core, const mc_mesh *mesh) {
 }
 
 static int64_t launch_if_due(mc_core *core, mc_worker *worker) {
-    if (worker->mesh->change.standing == MC_MESH_LEAVING && mc_worker_restarts_together(worker))
+    if (worker->mesh->change.standing == MC_MESH_LEAVING)
         return MC_NEVER;
     if (mc_worker_restarts_together(worker) && !worker->is_spare)
         return worker->rank == 0 ? launch_together_if_due(core, worker->mesh) : MC_NEVER;

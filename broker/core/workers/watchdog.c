@@ -89,18 +89,21 @@ static const mc_task *running_task(const mc_core *core, const mc_worker *worker,
 /* The grace runs from the deadline, the call's start or the end of the broker's last pause,
  * whichever is latest. */
 static bool is_stuck(const mc_core *core, const mc_worker *worker) {
-    int64_t grace_ms = core->config->limits.grace_ms, since_ms, allowance_ms;
+    int64_t since_ms, allowance_ms;
     const mc_task *task = running_task(core, worker, &since_ms, &allowance_ms);
+    int64_t grace_ms = task ? task->request->config->limits.grace_ms : 0;
     int64_t by_ms = core->now_ms - grace_ms - allowance_ms;
-    return grace_ms && task && by_ms >= task->request->deadline_ms && by_ms >= since_ms &&
+    return grace_ms && by_ms >= task->request->deadline_ms && by_ms >= since_ms &&
            by_ms >= core->watchdog.resumed_ms;
 }
 
 static void give_up_stuck(mc_core *core, mc_worker *worker) {
+    int64_t since_ms, allowance_ms;
+    const mc_task *task = running_task(core, worker, &since_ms, &allowance_ms);
     mc_error why;
     mc_error_set(&why, MC_TIMEOUT,
                  "was stuck in a call past its deadline and limits.grace_ms (%lld)%s",
-                 (long long)core->config->limits.grace_ms,
+                 (long long)task->request->config->limits.grace_ms,
                  worker->config->launch == MC_LAUNCH_THREAD
                      ? "; a thread cannot be killed, so it restarts only if the call returns"
                      : "");

@@ -143,6 +143,10 @@ void mc_ends_destroy(mc_ends **ends_at, int64_t linger_ms) {
     *ends_at = NULL;
 }
 
+void mc_ends_set_limits(mc_ends *ends, const mc_limits *limits) {
+    ends->input->reader.message_bytes = (size_t)limits->message_bytes;
+}
+
 bool mc_ends_change_format(const mc_ends *ends) {
     return ends->changes_format;
 }

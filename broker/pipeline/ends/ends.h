@@ -26,6 +26,8 @@ bool mc_ends_change_format(const mc_ends *ends);
 /* Destroys the predecessor, with all that they do not keep of it. */
 void mc_ends_take_over(mc_ends *ends, mc_ends **predecessor);
 
+void mc_ends_set_limits(mc_ends *ends, const mc_limits *limits);
+
 /* Waits so long at most for what has been sent to leave, and logs what is lost. */
 void mc_ends_destroy(mc_ends **ends, int64_t linger_ms);
 

@@ -9,7 +9,7 @@ typedef struct {
     int mesh;
     plan admitted_by;
     long commits_before;
-    bool takes_all, has_ended;
+    bool takes_all, is_impatient, retries, has_ended;
     unsigned ran_on;
 } story;
 
@@ -27,6 +27,9 @@ static int begin(request_kind kind, int mesh) {
                                    .admitted_by = world.in_force,
                                    .commits_before = tally.commits,
                                    .takes_all = kind == KEEP || below(2)};
+    story *told = &stories[story_count];
+    told->is_impatient = kind == PLAIN && below(5) == 0;
+    told->retries = kind <= RUN && !told->takes_all && below(3) == 0;
     tally.requests++;
     return story_count++;
 }
@@ -34,7 +37,10 @@ static int begin(request_kind kind, int mesh) {
 static void submit(int id, mc_value request) {
     request = mc_map_with(arena, request, "id", mc_int(id));
     request = mc_map_with(arena, request, "mesh", json("'m%d'", stories[id].mesh));
-    request = mc_map_with(arena, request, "timeout_ms", mc_int(INT32_MAX));
+    request = mc_map_with(arena, request, "timeout_ms",
+                          mc_int(stories[id].is_impatient ? 1 + below(50) : 50000));
+    if (stories[id].retries)
+        request = mc_map_with(arena, request, "retries", mc_int(2));
     send_to_core(true, (uint32_t)below(CLIENTS), request);
 }
 
@@ -68,10 +74,14 @@ void requests_restart(int mesh) {
     submit(begin(RESTART, mesh), json("{'actor':'broker','op':'restart'}"));
 }
 
+static bool may_run_again(const story *told) {
+    return told->retries && world.has_crashes;
+}
+
 void requests_note_run(int id, int mesh, int rank, int sharded_for, int program) {
     story *told = &stories[id];
     const mesh_plan *admitting = &told->admitted_by.meshes[told->mesh];
-    promise("one run", mesh == told->mesh && !(told->ran_on >> rank & 1),
+    promise("one run", mesh == told->mesh && (!(told->ran_on >> rank & 1) || may_run_again(told)),
             "request %d ran on m%d/%d, again or by mistake", id, mesh, rank);
     told->ran_on |= 1U << rank;
     promise("the admitting config", rank < ranks_of(admitting), "request %d ran on rank %d", id,
@@ -95,6 +105,8 @@ static bool is_excused(const story *told, mc_value error) {
     mc_value code = mc_map_get(error, "code");
     if (told->kind == KEEP && fits(mc_map_get(error, "message"), mc_str("~a reload is")))
         return true;
+    if (mc_value_is(code, "timeout") || mc_value_is(code, "overloaded"))
+        return told->is_impatient || may_run_again(told);
     return world.has_crashes &&
            (mc_value_is(code, "worker_lost") || mc_value_is(code, "unavailable"));
 }
@@ -117,7 +129,8 @@ void requests_take_reply(mc_value reply) {
             id, error.kind ? shown(error) : ending, expected_ending(told));
     int wanted = told->takes_all ? ranks_of(&told->admitted_by.meshes[told->mesh]) : 1;
     promise("one run",
-            error.kind || told->kind == KEEP || __builtin_popcount(told->ran_on) == wanted,
+            error.kind || told->kind == KEEP || may_run_again(told) ||
+                __builtin_popcount(told->ran_on) == wanted,
             "request %d ran on the ranks %#x, not on %d", id, told->ran_on, wanted);
 }
 

@@ -168,8 +168,9 @@ static void settle(void) {
         while (processes_step());
         pass_time(1000);
     }
-    promise("one reply", leader.stage == IDLE && leader.asked == leader.answered,
-            "%d of %d reloads were answered", leader.answered, leader.asked);
+    promise("one reply", leader.stage == IDLE, "a reload hangs in stage %d", leader.stage);
+    promise("one reply", leader.asked == leader.answered, "%d of %d reloads were answered",
+            leader.answered, leader.asked);
     requests_check_settled();
     processes_check_settled();
     memset(world.may_stop, 0, sizeof world.may_stop);

@@ -85,6 +85,22 @@ def test_programs_change_and_a_waiting_request_keeps_its_own(tmp_path, launch):
         assert broker.pids() == pids
 
 
+def test_requests_of_two_configs_share_no_batch(tmp_path):
+    programs = {"p": {"steps": times(2), "batch": {"max": 8}}}
+    with Reloading(tmp_path, meshes={"main": threads("w=1")}, programs=programs) as broker:
+        holder, client = broker.client(), broker.client()
+        hold(holder)
+        broker.wait_for_pending(1)
+        for pending in 4, 7:
+            for _ in range(3):
+                client.send("worker.run", RUN, timings=True)
+            broker.wait_for_pending(pending)
+            broker.config["programs"]["p"]["batch"]["max"] = 2
+            broker.reload()
+        release(holder)
+        assert [client.receive()["timings"]["batch"] for _ in range(6)] == [3, 3, 3, 2, 2, 1]
+
+
 def test_limits_apply_to_new_requests_only(tmp_path):
     large = {"x": tensor(np.ones((200, 1), "f4")), "y": tensor(np.ones(200, "f4"))}
     with Reloading(tmp_path, meshes={"main": threads("w=1")}) as broker:

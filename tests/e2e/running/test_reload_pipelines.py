@@ -5,7 +5,7 @@ import socket
 import numpy as np
 from harness import array, eventually, tensor
 from reloading import Reloading, send, take, threads, times
-from streams import port, unpack
+from streams import message, port, unpack
 
 
 def scaling(factor, **keys):
@@ -104,6 +104,31 @@ def test_a_format_changes_on_the_same_socket_and_a_part_of_a_block_survives(tmp_
         assert broker.reload() == {"pipelines.p.from": "changed"}
         producer.send(bytes([9, 10]))
         assert [block(), block()] == [[8], [9, 10]]
+
+
+def test_a_pipeline_that_stays_follows_the_limits(tmp_path):
+    limits = {"message_bytes": "4KiB"}
+    with Reloading(tmp_path, limits=limits, pipelines={"p": scaling(2)}) as broker:
+        producer, consumer = broker.producer(), broker.consumer()
+        producer.send(message(np.ones(4096, np.float32)))
+        broker.wait_for(errors=1)
+        broker.config["limits"]["message_bytes"] = "1MiB"
+        broker.reload()
+        producer.send(message(np.ones(4096, np.float32)))
+        assert array(unpack(consumer.recv_multipart())["x"]).sum() == 8192
+
+
+def test_a_pause_outlasts_a_change_and_a_changed_program_reaches_the_steps(tmp_path):
+    steps = [{"op": "worker.run", "args": {"program": "f"}, "select": "?"}]
+    config = {"programs": {"f": times(2)}, "pipelines": {"p": scaling(1, steps=steps)}}
+    with Reloading(tmp_path, **config) as broker:
+        broker.control.call("broker.pause", {"pipeline": "p"})
+        send(broker.producer(), 0)
+        broker.config["programs"]["f"] = times(3)
+        assert broker.reload() == {"programs.f": "changed"}
+        assert broker.status()["state"] == "paused"
+        broker.control.call("broker.resume", {"pipeline": "p"})
+        assert take(broker.consumer()) == [(0, 3)]
 
 
 def test_subscriptions_change_on_the_same_connection(tmp_path):

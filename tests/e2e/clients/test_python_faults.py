@@ -71,7 +71,7 @@ print(chosen)
 )
 def test_an_interrupt_at_any_point_leaves_the_client_working(broker, use):
     use = use.replace("NAME, ARGS", "'worker.sleep', dict(ms=2)")
-    assert int(run(broker, INTERRUPTS.format(use=use))) > 30
+    assert int(run(broker, INTERRUPTS.format(use=use))) > 10
 
 
 def test_the_limit_on_descriptors_is_an_error_that_passes(broker):

@@ -19,7 +19,7 @@ LINT_PACKAGES := clang-format clang-tidy
 
 .PHONY: all demo deb wheel build-tests test test-chaos test-kills test-reloads test-simulation test-compat test-planted test-tsan test-torch \
 	test-streams test-languages test-package test-cuda-oracles test-shim-seeds test-nvrtc \
-	test-expressions test-browser bench bench-python bench-scheduler gpu-bundle lint format clean
+	test-expressions test-browser bench bench-python bench-scheduler bench-streams gpu-bundle lint format clean
 
 all:
 	@cmake/install-packages.sh $(BUILD_PACKAGES)
@@ -140,6 +140,7 @@ bench: build-tests .venv/ready .venv-torch/ready
 	$(TORCH_PYTHON) -m pip install -q dectris-compression hdf5plugin numexpr
 	$(BUILD)/bench_decompress --csv $(BUILD)/bench.csv --torch $(TORCH_PYTHON)
 	$(BUILD)/bench_expressions --csv $(BUILD)/bench.csv --torch $(TORCH_PYTHON)
+	$(TORCH_PYTHON) tests/bench/streams/run.py --meshcast $(BUILD)/meshcast --csv $(BUILD)/bench.csv
 	MESHCAST=$(BUILD)/meshcast $(TORCH_PYTHON) tests/bench/viewer.py
 	$(BENCH_PYTHON) --csv $(BUILD)/bench.csv
 	$(TORCH_PYTHON) tests/bench/plot.py $(BUILD)/bench.csv >$(BUILD)/performance.svg
@@ -147,6 +148,10 @@ bench: build-tests .venv/ready .venv-torch/ready
 # The Python client and a Python actor, against bare pyzmq.
 bench-python: all .venv/ready
 	$(BENCH_PYTHON)
+
+# A pipeline's CPU time for a frame, against a pyzmq and NumPy script.
+bench-streams: all .venv/ready
+	$(PYTHON) tests/bench/streams/run.py --meshcast $(BUILD)/meshcast
 
 bench-scheduler: build-tests .venv/ready
 	$(PYTHON) -m pip install -q -r tests/bench/scheduler/requirements.txt

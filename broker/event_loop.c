@@ -11,8 +11,9 @@ enum { TURN_MESSAGES = 256, TURN_BYTES = 64 << 10 };
 /* After this long without work, freed memory goes back to the system. */
 enum { IDLE_MS = 2000 };
 
-/* One copy into shared memory is quicker than the kernel's two, but it is this thread's work. */
-enum { TURN_COPY_BYTES = 1 << 20 };
+/* One copy into shared memory is quicker than the kernel's two, but it is this thread's work. This
+ * much takes about half a millisecond, and holds a detector's frame of two megapixels. */
+enum { TURN_COPY_BYTES = 4 << 20 };
 
 enum { SHORT_TURN_US = 250 };
 

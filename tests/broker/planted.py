@@ -339,6 +339,60 @@ RELOAD_PLANTS = [
     ),
 ]
 
+DELIVER, CONTROL = "../pipeline/deliver.c", "../pipeline/control.c"
+PIPELINE_PLANTS = [
+    (
+        "a full output is passed by",
+        "rule of fates",
+        (DELIVER, "when_full == MC_WHEN_FULL_WAIT)", "when_full == MC_WHEN_FULL_LATEST)"),
+    ),
+    (
+        "an output that was full makes the others get a message again",
+        "rule of order",
+        (DELIVER, "is_for_outputs && !item->written &&", "is_for_outputs &&"),
+    ),
+    (
+        "a filtered message counts as out",
+        "rule of fates",
+        (DELIVER, "pipeline->filtered++;", "pipeline->out++;"),
+    ),
+    (
+        "a full output is not tried again",
+        "rule of progress",
+        (DELIVER, "pipeline->blocked = true;\n            pipeline->waits", "pipeline->waits"),
+    ),
+    (
+        "a step with `into` loses what the earlier ones put in meta",
+        "rule of values",
+        ("../pipeline/results.c", "!mc_map_has_key(more, key.bytes)", "i == 0"),
+    ),
+    (
+        "a stateful step goes on after a restart",
+        "rule of state",
+        ("clients/intake.c", "step->stops_on_restart && target.stateful", "false"),
+    ),
+    (
+        "a pause is ignored",
+        "rule of intake",
+        ("../pipeline/pipeline.c", "(!pipeline->is_paused ||", "(true ||"),
+    ),
+    (
+        "runs may fill the memory",
+        "rule of intake",
+        (CONTROL, "pipeline->run_bytes < share", "true"),
+    ),
+    (
+        "a run's deadline waits behind a later one",
+        "rule of replies",
+        ("clients/deferred_reply.c", "before->deadline_ms > reply->deadline_ms", "false"),
+    ),
+    (
+        "a tap sees another step's message",
+        "rule of",
+        (CONTROL, "waiting->steps_done != steps_done", "waiting->steps_done != steps_done / 2"),
+    ),
+]
+
 
 def run(*command):
     done = subprocess.run(command, capture_output=True, text=True)
@@ -349,7 +403,7 @@ def run(*command):
 
 def simulate(program, edits):
     """The simulation's complaint about the core with these edits, or None."""
-    for path in (SOURCE / "broker/core").rglob("*.c"):
+    for path in (SOURCE / "broker").rglob("*.c"):
         if path.read_text() != (text := (ROOT / path.relative_to(SOURCE)).read_text()):
             path.write_text(text)
     for name, old, new in edits:
@@ -380,6 +434,7 @@ def main():
         "test_broker_simulation": PLANTS,
         "test_broker_restart": RESTART_PLANTS,
         "test_broker_reload": RELOAD_PLANTS,
+        "test_broker_pipeline": PIPELINE_PLANTS,
     }
     suites = {name: suites[name] for name in sys.argv[1:] or suites}
     for program in suites:

@@ -1,5 +1,6 @@
 #include "tests/broker/rig.h"
 
+#include "broker/pipeline/pipeline.h"
 #include "tests/support/heap.h"
 
 typedef struct rig_item {
@@ -18,6 +19,7 @@ enum { OBSERVER = RIG_CLIENTS };
 
 struct rig rig;
 static rig_client observer;
+static bool pipeline_has_news;
 
 #define IN_CORE(call)                                                                              \
     do {                                                                                           \
@@ -98,10 +100,17 @@ static bool is_for_worker(mc_action_kind kind) {
            kind == MC_KILL_WORKER;
 }
 
+static void give_to_pipeline(mc_action *action) {
+    pipeline_has_news = true;
+    mc_pipeline_reply(action->pipeline, &action->msg, action->id, rig.now_ms);
+}
+
 static void take_actions(void) {
     for (mc_action action; rig.core && mc_core_next_action(rig.core, &action);) {
         if (action.kind == MC_TO_CLIENT)
             take_reply(&action);
+        else if (action.kind == MC_TO_PIPELINE)
+            give_to_pipeline(&action);
         else if (rig.on_worker_action && is_for_worker(action.kind))
             rig.on_worker_action(&action, action.msg.count ? decode_copy(mc_msg_frames(&action.msg),
                                                                          action.msg.count)
@@ -120,14 +129,27 @@ static void take_actions(void) {
     }
 }
 
-void rig_advance(int64_t ms) {
-    for (int64_t end_ms = rig.now_ms + ms, next_ms;; rig.now_ms = next_ms) {
-        IN_CORE(next_ms = mc_core_tick(rig.core, rig.now_ms));
-        if (next_ms > end_ms) {
-            rig.now_ms = end_ms;
-            return;
-        }
+static void take_turn(void) {
+    IN_CORE(rig.due_ms = mc_core_tick(rig.core, rig.now_ms));
+    for (pipeline_has_news = true; rig.pipeline && pipeline_has_news;) {
+        int64_t due_ms = mc_pipeline_advance(rig.pipeline, rig.now_ms);
+        pipeline_has_news = false;
+        IN_CORE(rig.due_ms = mc_sooner(due_ms, mc_core_tick(rig.core, rig.now_ms)));
     }
+}
+
+void rig_wait(int64_t ms) {
+    int64_t end_ms = rig.now_ms + ms;
+    while (rig.due_ms <= end_ms) {
+        rig.now_ms = rig.due_ms;
+        take_turn();
+    }
+    rig.now_ms = end_ms;
+}
+
+void rig_advance(int64_t ms) {
+    take_turn();
+    rig_wait(ms);
 }
 
 void rig_configure(const char *shape, mc_launch_mode launch) {
@@ -185,6 +207,7 @@ void rig_finish(void) {
 }
 
 int rig_teardown(void **state) {
+    mc_pipeline_destroy(&rig.pipeline);
     mc_core_destroy(&rig.core);
     for (int client = 0; client < RIG_CLIENTS; client++)
         rig_read_replies(client);

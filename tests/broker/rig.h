@@ -32,7 +32,8 @@ extern struct rig {
     mc_config config;
     mc_mesh_config mesh;
     mc_core *core;
-    int64_t now_ms;
+    struct mc_pipeline *pipeline; /* or NULL; it gets its turns and replies as in the broker */
+    int64_t now_ms, due_ms;       /* the second is when the last turn asked for another */
     rig_worker workers[RIG_WORKERS];
     rig_client clients[RIG_CLIENTS];
     rig_queue log;
@@ -67,6 +68,7 @@ int rig_teardown(void **state);
 
 /* Ticks at exactly the times that the core asks for. */
 void rig_advance(int64_t ms);
+void rig_wait(int64_t ms); /* the same, but not at once unless that was asked for */
 void rig_request(int client, mc_value request);
 void rig_record(int rank, mc_value record);
 void rig_record_from(mc_bytes address, mc_value record);

@@ -244,7 +244,7 @@ def on_signal(*_):
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGUSR1, on_signal)
+    signal.signal(signal.SIGWINCH, on_signal)
     atexit.register(print, "at exit")
     meshcast.serve(*(globals()[name] for name in sys.argv[1:]))
     print("served")

@@ -375,7 +375,7 @@ def test_sigterm_lets_the_call_finish_unless_it_comes_twice(joined, tmp_path, si
         eventually(started.exists)
         for _ in range(signals):
             worker.terminate()
-            worker.send_signal(signal.SIGUSR1)
+            worker.send_signal(signal.SIGWINCH)  # Python handles signals in the order of their numbers
             if worker.stdout.readline() != "worker 0: signalled\n":
                 assert signals == 2
         if signals == 1:
@@ -390,7 +390,7 @@ def test_sigterm_lets_the_call_finish_unless_it_comes_twice(joined, tmp_path, si
 
 def test_an_idle_worker_runs_signal_handlers(joined):
     with joined([*COMMAND, "p"]) as (client, worker):
-        worker.send_signal(signal.SIGUSR1)
+        worker.send_signal(signal.SIGWINCH)
         assert worker.stdout.readline() == "worker 0: signalled\n"
         assert client.call("p.state")[0]["signals"] == 1
         worker.send_signal(signal.SIGINT)

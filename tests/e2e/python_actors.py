@@ -49,10 +49,8 @@ def types(**values):
 
 
 @p.op
-def add_rank(ctx, x, keep=False):
+def add_rank(ctx, x):
     x += ctx.rank + 1
-    if keep:
-        kept.append(x)
     return x
 
 

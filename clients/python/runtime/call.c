@@ -219,7 +219,7 @@ static PyObject *call_reply(PyObject *object, PyObject *const *args, Py_ssize_t 
     bool is_sent = !out && !call->scope;
     mc_error err;
     if (is_sent && call->drops_result)
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     if (!mc_py_to_value(call, &self->row->library, args[1], is_sent, &member->result))
         return NULL;
     return out && keep_out(call, member, out, &err) ? mc_py_raise(&err) : Py_NewRef(Py_None);
@@ -238,7 +238,7 @@ static PyObject *call_fail(PyObject *object, PyObject *args) {
     mc_error_set(member ? &member->error : self->failure, mc_status_from_name(code), "%s", message);
     *(member ? &member->error_detail : &self->call->error_detail) =
         mc_error_detail_copy(self->call->arena, detail);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 /* ---- Serving ---- */

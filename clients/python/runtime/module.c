@@ -38,7 +38,7 @@ static PyObject *log_error(PyObject *module, PyObject *text) {
     }
     mc_log_flush();
     PyEval_RestoreThread(thread);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *is_private(PyObject *module, PyObject *endpoint) {

@@ -5,7 +5,10 @@
  * An op is served by its Handler (_handler.py), which works on the call through a Call.
  *
  * Unless it says otherwise, a function here needs the GIL, gives a new reference, and reports a
- * failure as Python does: by NULL or false, with an exception set. */
+ * failure as Python does: by NULL or false, with an exception set.
+ *
+ * Do not use Py_RETURN_NONE: with 3.12's headers it takes no reference, which 3.10 and 3.11 need.
+ */
 #ifndef MC_CLIENTS_PYTHON_RUNTIME_RUNTIME_H
 #define MC_CLIENTS_PYTHON_RUNTIME_RUNTIME_H
 

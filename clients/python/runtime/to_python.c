@@ -96,7 +96,7 @@ static PyObject *from_map(const converter *with, mc_value value) {
 static PyObject *convert(const converter *with, mc_value value) {
     switch (value.kind) {
     case MC_NIL:
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     case MC_BOOLEAN:
         return PyBool_FromLong(value.boolean);
     case MC_INT:

@@ -375,7 +375,9 @@ def test_sigterm_lets_the_call_finish_unless_it_comes_twice(joined, tmp_path, si
         eventually(started.exists)
         for _ in range(signals):
             worker.terminate()
-            worker.send_signal(signal.SIGWINCH)  # Python handles signals in the order of their numbers
+            worker.send_signal(
+                signal.SIGWINCH
+            )  # Python handles signals in the order of their numbers
             if worker.stdout.readline() != "worker 0: signalled\n":
                 assert signals == 2
         if signals == 1:

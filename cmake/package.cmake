@@ -24,7 +24,7 @@ install(FILES cmake/completion/meshcast.fish DESTINATION ${share}/fish/vendor_co
 # the keys, models and builds that running the examples puts beside them.
 install(FILES README.md cmake/copyright TYPE DOC)
 install(DIRECTORY config docs examples TYPE DOC USE_SOURCE_PERMISSIONS FILES_MATCHING
-  REGEX "\\.(c|cu|h|java|md|py|sbatch|service|sh|svg|yaml)$|/(CMakeLists\\.txt|Dockerfile)$"
+  REGEX "\\.(c|cu|h|java|md|png|py|sbatch|service|sh|svg|yaml)$|/(CMakeLists\\.txt|Dockerfile)$"
   REGEX "/(\\.[^/]*|__pycache__|build[^/]*|data|model)$" EXCLUDE)
 
 set(CPACK_GENERATOR DEB)

@@ -3,7 +3,7 @@
 Every fenced block is put to the test by its language: a config is checked, C is compiled, Python is
 run, and so are a shell block's lines, but for those that NOT_RUN matches. Of those, and of inline
 code, the commands, options and make targets must exist. The manual's endpoints are replaced by
-those of the test's own brokers.
+those of the test's own brokers. The guides' blocks are left to test_guides.py.
 """
 
 import functools
@@ -17,10 +17,13 @@ import numpy as np
 import pytest
 from harness import PATIENCE_S, PROGRAM, ROOT, Broker, mesh, normal
 from python_mesh import ENV
+from test_guides import FENCE, GUIDES
 
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {"README.md": ROOT / "README.md"} | {
+    str(path.relative_to(ROOT / "docs")): path for path in sorted(ROOT.glob("docs/**/*.md"))
+}
+REFERENCE = [page for page, path in PAGES.items() if path not in GUIDES]
 TEXT = {name: path.read_text() for name, path in PAGES.items()}
-FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.S | re.M)
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:5570"
 ONE_MESH = "meshes: {main: {shape: gpu=1}}\n"
 
@@ -38,7 +41,7 @@ def blocks(page, *languages):
 
 
 def pages_with(*languages):
-    return [page for page in PAGES if blocks(page, *languages)]
+    return [page for page in REFERENCE if blocks(page, *languages)]
 
 
 def output_of(*command, status=0, **options):
@@ -116,7 +119,7 @@ def run_line(line, folder, endpoint):
     return None
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if runnable_in(page)])
+@pytest.mark.parametrize("page", [page for page in REFERENCE if runnable_in(page)])
 def test_commands_run_and_print_what_is_shown(page, folder, broker):
     for line, shown in runnable_in(page):
         printed = run_line(line, folder, broker.endpoint)
@@ -334,7 +337,7 @@ def anchors(text):
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", FENCE.sub("", TEXT[page])):
         name, _, anchor = link.partition("#")
-        target = PAGES[page].parent / (name or page)
+        target = PAGES[page].parent / name if name else PAGES[page]
         assert target.exists(), link
         assert not anchor or anchor in anchors(target.read_text()), link
 

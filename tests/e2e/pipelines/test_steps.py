@@ -4,12 +4,13 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from contextlib import ExitStack
 
 import msgpack
 import numpy as np
 import pytest
-from harness import PATIENCE_S, PROGRAM, array, eventually, mesh, stop_process, tensor
+from harness import PATIENCE_S, PROGRAM, ROOT, array, eventually, mesh, stop_process, tensor
 from streams import Streams, message, port, unpack
 
 DOUBLE = {"op": "mul", "select": "?", "args": {"y": 2}}
@@ -250,3 +251,12 @@ def test_resume_starts_a_stopped_pipeline_anew(start):
         streams.control.fails("unavailable", "state is gone", "broker.run", run(X))
         assert streams.control.call("broker.resume", {"pipeline": "p"}) == {"state": "running"}
     assert streams.wait_for(out=2, errors=2)["cause"] is None
+
+
+def test_a_failed_run_has_the_workers_detail(tmp_path):
+    command = json.dumps([sys.executable, str(ROOT / "tests/e2e/failing_worker.py")])
+    text = mesh("w=1", command=command) + "pipelines: {p: {steps: [{op: t.fail}]}}"
+    with Streams(tmp_path, text) as streams:
+        args = {"pipeline": "p", "x": "a traceback"}
+        reply = streams.control.fails("failed", "step 1: no", "broker.run", args)
+        assert reply["error"]["detail"] == "a traceback"

@@ -284,8 +284,9 @@ def run_python(code, endpoint):
     return output_of(sys.executable, "-c", code.replace(DEFAULT_ENDPOINT, endpoint), env=env)
 
 
-def test_the_readmes_client(broker):
-    (code,) = blocks("README.md", "python")
+@pytest.mark.parametrize("code", blocks("README.md", "python"), ids=["actor", "client"])
+def test_the_readmes_programs(code, broker, monkeypatch):
+    monkeypatch.setenv("MESHCAST", str(PROGRAM))
     assert code.endswith("  # " + run_python(code, broker.endpoint))
 
 

@@ -9,12 +9,15 @@ as_nobody() {
     (cd /tmp && runuser -u nobody -- env HOME=/tmp "$@")
 }
 
-# The README's client, on a free port.
-git -C /srv/meshcast.git show HEAD:README.md | sed -n '/^```python/,/^```/p' | grep -v '```' >/opt/readme.py
+# The README's Python actor; then its client, on a free port.
+git -C /srv/meshcast.git show HEAD:README.md |
+    awk '/^```/ { file = $0 == "```python" ? "/opt/readme" ++count ".py" : ""; next } file { print >file }'
 git -C /srv/meshcast.git archive HEAD config/cpu4.yaml examples | tar -x -C /opt
-sed -i 's|"tcp://127.0.0.1:5570"|__import__("sys").argv[1]|' /opt/readme.py
-as_nobody /opt/examples/with-mesh.sh meshcast /opt/config/cpu4.yaml python /opt/readme.py >printed
-grep -F "# $(cat printed)" /opt/readme.py
+as_nobody python /opt/readme1.py >printed
+test "$(sed -n 's/.*  # //p' /opt/readme1.py)" = "$(cat printed)"
+sed -i 's|"tcp://127.0.0.1:5570"|__import__("sys").argv[1]|' /opt/readme2.py
+as_nobody /opt/examples/with-mesh.sh meshcast /opt/config/cpu4.yaml python /opt/readme2.py >printed
+grep -F "# $(cat printed)" /opt/readme2.py
 
 as_nobody /opt/examples/with-mesh.sh meshcast /opt/config/cpu4.yaml python /package/job.py
 as_nobody /opt/examples/with-mesh.sh meshcast /opt/examples/python/mesh.yaml python /opt/examples/python/client.py

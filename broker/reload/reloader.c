@@ -26,10 +26,7 @@ void mc_reloader_attach(const mc_reloader *reloader, mc_core *core) {
 }
 
 void mc_reloader_clear(mc_reloader *reloader) {
-    mc_config *config = NULL;
-    if (reloader->reader.is_running)
-        mc_config_reader_finish(&reloader->reader, &config, &(mc_error){0});
-    mc_config_destroy(&config);
+    mc_config_reader_clear(&reloader->reader);
     mc_pipeline_changes_abandon(&reloader->pipelines);
 }
 

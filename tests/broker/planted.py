@@ -293,7 +293,7 @@ RELOAD_PLANTS = [
     ),
     (
         "a removed mesh's requests are not dispatched",
-        "one reply",
+        "no failure",
         ("dispatch/dispatch.c", "core->meshes, core->reload.unlisted}", "core->meshes}"),
     ),
     (

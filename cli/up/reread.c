@@ -66,7 +66,7 @@ static mc_status fail_with_last_line(int fd, const char *path, mc_error *err) {
 }
 
 static mc_status check_in_child(const char *path, mc_error *err) {
-    pid_t child;
+    pid_t child = 0;
     int exit_status = -1, errors_fd = memfd_create("meshcast-check", MFD_CLOEXEC);
     if (errors_fd < 0)
         return mc_fail(err, MC_FAILED, "memfd_create: %m");

@@ -258,7 +258,8 @@ def test_a_later_reload_ends_one_that_hangs(tmp_path):
         pid = eventually(lambda: list(tmp_path.glob("pid*")))[0].name[3:]
         broker.control.fails("timeout", "goes on", "broker.reload", timeout_ms=100)
         broker.config["meshes"]["more"] = threads("w=1")
-        assert broker.reload() == {"meshes.more": "added"}
+        broker.reload()  # or the one before has, if it was slow to read
+        assert broker.control.call("worker.whoami", mesh="more")
         assert first.receive()["error"]["code"] == "cancelled"
         assert not is_alive(pid)
 

@@ -212,6 +212,17 @@ void mc_worker_lose(mc_core *core, mc_worker *worker, const char *cause) {
     give_up(core, worker);
 }
 
+void mc_worker_left(mc_core *core, mc_worker *worker, const char *cause) {
+    mc_worker_life *life = &worker->life;
+    if (life->state == MC_WORKER_DOWN)
+        return;
+    report_loss(core, worker, cause);
+    life->given_up = true;
+    if (life->launched)
+        life->kill_at_ms = core->now_ms + STOP_GRACE_MS;
+    mc_supervisor_wake(core);
+}
+
 void mc_worker_disconnected(mc_core *core, mc_worker *worker) {
     mc_worker_life *life = &worker->life;
     if (life->state == MC_WORKER_DOWN)

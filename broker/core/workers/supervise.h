@@ -37,7 +37,7 @@ typedef struct {
     int64_t replayed;        /* the number of the last kept request that it was sent again */
     int64_t kept_before;     /* the number of the last call when its `init` ended */
     int64_t start_at_ms, launched_ms, up_at_ms;
-    int64_t kill_at_ms;   /* when one that was asked to stop is killed; else 0 */
+    int64_t kill_at_ms;   /* when one that is stopping is killed; else 0 */
     int64_t rejoin_by_ms; /* when a launched worker whose connection dropped is killed; else 0 */
 } mc_worker_life;
 
@@ -93,6 +93,9 @@ void mc_worker_blame_kept(const mc_core *core, const struct mc_worker *worker, m
 /* Gives it up, unless it is down. `cause` continues a sentence about it: "closed its connection".
  */
 void mc_worker_lose(mc_core *core, struct mc_worker *worker, const char *cause);
+
+/* The same for one that has left in good order. Its process gets some time to clean up and exit. */
+void mc_worker_left(mc_core *core, struct mc_worker *worker, const char *cause);
 
 /* Its connection has closed. A launched worker that can rejoin gets some time for that. */
 void mc_worker_disconnected(mc_core *core, struct mc_worker *worker);

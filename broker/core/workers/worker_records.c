@@ -61,7 +61,10 @@ static void on_bye(mc_core *core, mc_worker *worker, mc_value error) {
     mc_error why = {.text = "has left"};
     if (error.kind && mc_error_from_value(error, &why))
         mc_error_prefix(&why, "has left");
-    mc_worker_lose(core, worker, why.text);
+    if (error.kind)
+        mc_worker_lose(core, worker, why.text);
+    else
+        mc_worker_left(core, worker, why.text);
 }
 
 /* `fault` is what was wrong inside the record, or NULL. */

@@ -2,6 +2,9 @@
 
 #include "broker/core/state.h"
 
+#include <ctype.h>
+#include <stdio.h>
+
 /* After one rank has failed, the time that the others get to fail alike. */
 enum { PATIENCE_MS = 2000 };
 
@@ -69,8 +72,29 @@ void mc_collective_op_note_exchange(mc_core *core, mc_task *task) {
     review(core, task->request);
 }
 
+/* The length of "rank N" if the text starts with that, and else 0. */
+static size_t rank_prefix(const char *text, int32_t rank) {
+    char name[24];
+    if (*text != 'r')
+        return 0;
+    size_t size = (size_t)snprintf(name, sizeof name, "rank %d", rank);
+    return strncmp(text, name, size) == 0 && !isdigit((unsigned char)text[size]) ? size : 0;
+}
+
+/* Each message may name its own rank, as in "rank 1 has no resident tensor named 'w'". */
+static bool is_same_message(const char *a, int32_t a_rank, const char *b, int32_t b_rank) {
+    while (*a && *a == *b) {
+        size_t in_a = rank_prefix(a, a_rank), in_b = rank_prefix(b, b_rank);
+        a += in_a && in_b ? in_a : 1;
+        b += in_a && in_b ? in_b : 1;
+    }
+    return *a == *b;
+}
+
 static bool fails_alike(const mc_collective_op *op, const mc_task *task, mc_fault fault) {
-    return fault.code == op->fault.code && strcmp(fault.message, op->fault.message) == 0 &&
+    return fault.code == op->fault.code &&
+           is_same_message(fault.message, task->worker->rank, op->fault.message,
+                           op->failed->worker->rank) &&
            task->exchanges_inside == op->failed->exchanges_inside;
 }
 

@@ -103,6 +103,11 @@ def own(value, ctx, how=None):
 
 
 @actor.op(collective=True)
+def get(ctx, names):
+    return ctx.run("get", x=names[RANK])
+
+
+@actor.op(collective=True)
 def unknown(how=None):
     misbehave(how)
 

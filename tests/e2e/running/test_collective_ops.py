@@ -138,3 +138,13 @@ def test_only_an_op_that_may_use_another_library_restarts_its_ranks(up):
 
     client.fails("failed", "as asked", "m.unknown", {"how": ["raise", ""]}, select="w=:2")
     wait_for_restarts(client, 1, 1, 1)
+
+
+def test_errors_that_differ_only_in_their_own_rank_restart_nothing(up):
+    client = up(mesh("w=2", command=json.dumps(COMMAND)), env=ENV).client()
+    client.call("tensor.put", {"x": tensor([1]), "out": "w"})
+    client.fails("not_found", "no resident tensor named 'typo'", "m.get", {"names": ["typo"] * 2})
+    assert [array(y).item() for y in client.call("m.get", {"names": ["w", "w"]})] == [1, 1]
+
+    client.fails("not_found", "no resident tensor", "m.get", {"names": ["w0", "w1"]})
+    wait_for_restarts(client, 1, 1)

@@ -91,6 +91,8 @@ def session(kernel, client):
     assert "running" in Cell(client, define(2)).result()
     assert Cell(client, JOB).result() == "((64, 128), (64, 1), 8192.0)"
     assert Cell(client, SCALE).result(printing="scaling 3 rows") == "24.0"
+    failure = Cell(client, 'mesh.submit("rows.scale", {"x": {}}).exception().detail').result()
+    assert "return x * 2" in failure, failure
     first = ast.literal_eval(Cell(client, PIDS).result())
 
     waiting = Cell(client, 'mesh.call("rows.wait")')

@@ -183,6 +183,16 @@ def test_a_mesh_outlives_its_thread_a_fork_and_ctrl_c_but_not_its_client(tmp_pat
     assert not any(map(is_alive, json.loads(run(tmp_path, code)[0])))
 
 
+def test_a_traceback_has_the_scripts_name_and_its_lines_as_they_were(tmp_path):
+    code = """
+        with meshcast.up(1, actors=[rows]) as mesh:
+            os.remove("script.py")
+            print(mesh.submit("rows.scale", {"x": {}}).exception().detail)
+    """
+    printed = run(tmp_path, code)[0]
+    assert 'script.py", line 9, in scale\n    return x * factor\n' in printed
+
+
 def test_a_failed_start_raises_with_the_cause(tmp_path):
     code = """
         import threading
@@ -206,8 +216,19 @@ def test_a_failed_start_raises_with_the_cause(tmp_path):
 @pytest.mark.parametrize(
     ("options", "kind", "text"),
     [
-        ({"shape": "w=0"}, meshcast.Error, "w=0"),
-        ({"config": {"mesh": {}}}, meshcast.Error, "unknown key 'mesh'"),
+        ({"shape": "w=0"}, meshcast.Error, "meshcast: shape: w=0"),
+        ({"shape": "mesh.yaml"}, ValueError, "write config='mesh.yaml'"),
+        ({"config": {"mesh": {}}}, meshcast.Error, r"config\['mesh'\]: unknown key 'mesh'"),
+        (
+            {
+                "config": {
+                    "limits": {},
+                    "meshes": {"a": {"shape": {"w": 1}, "init": [{"op": "list"}, {"op": "no"}]}},
+                }
+            },
+            meshcast.Error,
+            r"config\['meshes'\]\['a'\]\['init'\]\[1\].*unknown op 'no'",
+        ),
         ({"config": "absent.yaml"}, meshcast.Error, "absent.yaml: cannot read"),
         ({"config": {"meshes": {1, 2}}}, TypeError, "cannot hold a set"),
         ({"shape": 1, "config": {}}, ValueError, "not both"),

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -13,7 +13,7 @@ from .._curve import NO_KEY, KeyFile
 from .._tensors import Library, check_library
 from . import notebook
 from .broker_process import BrokerProcess
-from .config import as_yaml
+from .config import as_yaml, name_keys, name_shape
 
 Shape = str | int | Mapping[str, int]
 Config = str | os.PathLike[str] | Mapping[str, Any]
@@ -78,13 +78,17 @@ def up(
     check_library(tensors)
     if shape is not None and config is not None:
         raise ValueError("give a shape or a config, not both; a config has its meshes' shapes")
+    if isinstance(shape, os.PathLike) or str(shape).endswith((".yaml", ".yml")):
+        raise ValueError(f"the first argument is a shape; for a file, write config={str(shape)!r}")
     if shape is not None:
         config = {"meshes": {"main": {"shape": shape}}}
 
     with ExitStack() as files, ExitStack() as on_failure:
         stdin = files.enter_context(tempfile.TemporaryFile(buffering=0))
         arguments, inherited = [], []
+        reword: Callable[[str], str] = str
         if isinstance(config, Mapping):
+            reword = name_keys(config) if shape is None else name_shape
             stdin.write(as_yaml(config))
             arguments.append("-")
         elif config is not None:
@@ -98,7 +102,7 @@ def up(
 
         if run := notebook.current_run():
             notebook.stop_earlier_meshes(run)
-        broker = BrokerProcess(arguments, stdin, inherited)
+        broker = BrokerProcess(arguments, stdin, inherited, reword)
         on_failure.callback(broker.stop)
         broker.wait_until_ready()
         key = key if key or broker_key else NO_KEY

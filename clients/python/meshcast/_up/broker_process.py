@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -47,7 +47,8 @@ def private_socket() -> str:
 class Relay:
     """Copies a pipe to sys.stderr, which in a notebook is not descriptor 2, and keeps its end."""
 
-    def __init__(self, pipe: IO[bytes]) -> None:
+    def __init__(self, pipe: IO[bytes], reword: Callable[[str], str]) -> None:
+        self.reword = reword
         self.tail = ""
         self.ended = threading.Event()
         # ipykernel 6 sends a threading.Thread's output to the cell that started it, for ever.
@@ -57,7 +58,7 @@ class Relay:
         decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         with pipe:
             while data := os.read(pipe.fileno(), 1 << 16):
-                text = decoder.decode(data)
+                text = self.reword(decoder.decode(data))
                 self.tail = (self.tail + text)[-KEPT_CHARACTERS:]
                 with suppress(Exception):  # whatever sys.stderr is, the pipe must be read
                     sys.stderr.write(text)
@@ -70,7 +71,13 @@ class Relay:
 
 
 class BrokerProcess:
-    def __init__(self, arguments: list[str], stdin: IO[bytes], inherited: Sequence[int]) -> None:
+    def __init__(
+        self,
+        arguments: list[str],
+        stdin: IO[bytes],
+        inherited: Sequence[int],
+        reword: Callable[[str], str],
+    ) -> None:
         self.owner = os.getpid()
         self.socket = private_socket()
         self.endpoint = ""
@@ -85,7 +92,7 @@ class BrokerProcess:
             start_new_session=True,  # Ctrl-C and a notebook's interrupt go to the owner's group
         )
         assert self.process.stderr
-        self.relay = Relay(self.process.stderr)
+        self.relay = Relay(self.process.stderr, reword)
 
     def wait_until_ready(self) -> None:
         assert self.process.stdout

@@ -4,6 +4,8 @@ So nobody else can open it, and it is gone with the last of them. worker_main.py
 """
 
 import functools
+import linecache
+import marshal
 import os
 import pickle
 import shlex
@@ -12,6 +14,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import CodeType
 from typing import IO, Any
 
 import cloudpickle
@@ -26,8 +29,15 @@ def cache_anew(function: Callable[..., Any], options: dict[str, Any]) -> Any:
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self.sources: dict[str, list[str]] = {}  # for tracebacks: a notebook's cell is in no file
+
     def reducer_override(self, value: Any) -> Any:
-        """A function under functools.cache would go by its name, which workers do not have."""
+        if isinstance(value, CodeType):  # cloudpickle would drop its file's name
+            self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+            return marshal.loads, (marshal.dumps(value),)
+        # A function under functools.cache would go by its name, which workers do not have.
         is_cached = isinstance(value, CachedFunction)
         if is_cached and (value.__module__ == "__main__" or "<locals>" in value.__qualname__):
             return cache_anew, (value.__wrapped__, value.cache_parameters())
@@ -37,13 +47,15 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 def write_actors(actors: Sequence[Actor], file: IO[bytes]) -> None:
     """One pickle holds them all, so that their ops still share their globals."""
     pickle.dump((sys.path, os.getcwd()), file)
+    pickler = Pickler(file)
     try:
-        Pickler(file).dump(actors)
+        pickler.dump(actors)
     except (pickle.PicklingError, TypeError, RuntimeError) as error:
         raise TypeError(
             f"the actors cannot be copied to the workers: {error}. An op takes with it each global "
             "that it uses; make such an object inside the op, or in a function that the op calls"
         ) from error
+    pickle.dump(pickler.sources, file)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The program of a worker that `meshcast.up` starts. Its argument is shipping.py's descriptor."""
 
+import linecache
 import mmap
 import os
 import pickle
@@ -16,6 +17,8 @@ def main() -> None:
         import meshcast  # from where the owner has it
 
         actors = pickle.load(file)
+        for name, lines in pickle.load(file).items():
+            linecache.cache[name] = 0, None, lines, name  # with no time, it never goes stale
     meshcast.serve(*actors)
 
 

@@ -1,5 +1,6 @@
 """A release's own end-to-end tests, Python package and plugins, against today's program."""
 
+import shutil
 import sys
 
 import pytest
@@ -41,4 +42,22 @@ def test_the_releases_own_tests_pass(release, file, tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-x", path, "-k", CHOSEN[file]]
     env = {"MESHCAST": str(tmp_path / "meshcast"), "PYTHONPATH": ""}
     report = run(*command, cwd=release.source, env=env, timeout=5 * PATIENCE_S)
+    assert " passed" in report.splitlines()[-1]
+
+
+def test_the_releases_python_programs_run_on_todays_package(release, tmp_path):
+    """Those tests take the package from their own tree, so they are copied into another."""
+    shutil.copytree(release.source / "tests" / "e2e", tmp_path / "tests" / "e2e")
+    shutil.copy(release.source / "pyproject.toml", tmp_path)
+    for name in "examples", "docs":
+        (tmp_path / name).symlink_to(release.source / name)
+    (tmp_path / "clients").mkdir()
+    (tmp_path / "clients" / "python").symlink_to(TODAY.folder / "python")
+    names = "test_python_client.py", "test_python_worker.py"
+    paths = [path for name in names for path in (tmp_path / "tests").rglob(name)]
+    # One wants an op's array to be a view of a zmq.Frame, and the C worker has none.
+    chosen = " and ".join([*(CHOSEN[name] for name in names), "not arrays_go_in_and_out"])
+    command = [sys.executable, "-m", "pytest", "-q", "-x", *paths, "-k", chosen]
+    env = {"MESHCAST": str(TODAY.program), "PYTHONPATH": ""}
+    report = run(*command, cwd=tmp_path, env=env, timeout=5 * PATIENCE_S)
     assert " passed" in report.splitlines()[-1]

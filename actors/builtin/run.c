@@ -62,8 +62,11 @@ static mc_status run_step(mc_call *run, mc_scope *scope, mc_value step, bool is_
                                                   : mc_fail_memory(err);
     if (status == MC_OK) {
         pass_on(&call, result_arena, scope);
+        scope->previous_other = mc_nil();
         if (is_last)
             run->result = mc_value_copy(run->arena, call.result);
+        else if (!scope->previous.kind)
+            scope->previous_other = mc_value_copy(result_arena, call.result);
         status = mc_arena_check(result_arena, err);
     } else {
         run->error_detail = mc_error_detail_copy(run->arena, call.error_detail);

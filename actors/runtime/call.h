@@ -60,6 +60,7 @@ typedef struct {
     mc_store made;         /* by `out` */
     mc_value previous;     /* the last step's tensor, with its data even if it had `out`; or nil */
     size_t previous_bytes; /* what it takes of the memory limit, and no name counts */
+    mc_value previous_other; /* its result if that is no tensor, which only a Python op takes */
 } mc_scope;
 
 typedef struct {

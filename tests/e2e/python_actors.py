@@ -2,7 +2,9 @@
 
 import asyncio
 import atexit
+import copy
 import ctypes
+import dataclasses
 import multiprocessing
 import os
 import signal
@@ -234,6 +236,19 @@ def finish(started, go_on):
         return "finished"
     finally:
         print("finally")
+
+
+@p.op
+def at_exit(path):
+    """Its clean-up takes a moment, in which the broker hears that the worker has left."""
+    atexit.register(Path(path).touch)
+    atexit.register(time.sleep, 0.05)
+    return os.getpid()
+
+
+@p.op
+def like_any_program(ctx):
+    return [dataclasses.asdict(ctx)["rank"], copy.deepcopy(ctx).aborted, sys.stdout.mode]
 
 
 def on_signal(*_):

@@ -44,7 +44,10 @@ class Context:
             raise RuntimeError("only a Context that a worker has made can run ops")
         if "with_" in args:
             args["with"] = args.pop("with_")
-        return self._call.run(op.removeprefix("tensor."), args)
+        op = op.removeprefix("tensor.")
+        if "." in op:
+            raise Error("unknown_op", f"ctx.run takes only ops of the tensor actor, not {op!r:.80}")
+        return self._call.run(op, args)
 
 
 def _describe(parameter: Parameter) -> dict[str, Any]:

@@ -117,7 +117,7 @@ class Handler:
             return self.fail(call, None, error)
         for index, result in zip(requests, results, strict=True):
             try:
-                if isinstance(result, Exception):
+                if isinstance(result, BaseException):
                     self.fail(call, index, result)
                 else:
                     call.reply(index, result)

@@ -74,6 +74,8 @@ def signals(stop: Callable[[], bool]) -> Iterator[int]:
 class LabelledLines(io.RawIOBase):
     """Writes to a descriptor at once, with a label at the start of each line."""
 
+    mode = "wb"
+
     def __init__(self, descriptor: int, label: str, name: str) -> None:
         self.descriptor, self.label, self.name = descriptor, label.encode(), name
         self.at_line_start = True
@@ -107,7 +109,8 @@ def labelled(name: str, label: str) -> Iterator[None]:
     with suppress(OSError):
         original.flush()
     lines: Any = LabelledLines(original.fileno(), label, original.name)
-    ours = io.TextIOWrapper(lines, original.encoding, original.errors, line_buffering=True)
+    ours: Any = io.TextIOWrapper(lines, original.encoding, original.errors, line_buffering=True)
+    ours.mode = original.mode
     setattr(sys, name, ours)
     try:
         yield

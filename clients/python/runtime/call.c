@@ -57,6 +57,8 @@ static mc_status with_x(const call_object *self, const mc_batch_member *member, 
         x = call->scope->previous;
         if (x.kind == MC_STR)
             x = mc_map_get(call->scope->inputs, x.bytes);
+        else if (!x.kind)
+            x = call->scope->previous_other;
     }
     if (x.kind)
         *args = mc_map_with(call->arena, *args, "x", x);
@@ -115,6 +117,12 @@ static PyObject *call_aborted(PyObject *object, PyObject *unused) {
         return PyBool_FromLong(self->was_aborted);
     self->saw_stop |= self->row->worker->is_stopping;
     return PyBool_FromLong(self->saw_stop || mc_call_check(self->call, &why));
+}
+
+/* A deep copy of a Context, as dataclasses.asdict makes, is still that of the same call. */
+static PyObject *call_deepcopy(PyObject *object, PyObject *memo) {
+    (void)memo;
+    return Py_NewRef(object);
 }
 
 /* ---- Built-in ops ---- */
@@ -310,6 +318,7 @@ static PyMethodDef methods[] = {
     {"meta", call_meta, METH_O, NULL},
     {"place", call_place, METH_NOARGS, NULL},
     {"aborted", call_aborted, METH_NOARGS, NULL},
+    {"__deepcopy__", call_deepcopy, METH_O, NULL},
     {"run", call_run, METH_VARARGS, NULL},
     {"emit", call_emit, METH_O, NULL},
     {"reply", (PyCFunction)(void (*)(void))call_reply, METH_FASTCALL, NULL},

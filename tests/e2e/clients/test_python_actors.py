@@ -147,6 +147,8 @@ def test_a_failure_of_ctx_run_keeps_its_code_and_shows_the_line(client):
     with pytest.raises(meshcast.Error, match="not_found.*tensor.get: .*'absent'") as caught:
         client.call("p.run", {"op": "get", "args": {"x": "absent"}})
     assert "ctx.run(op, **args)" in caught.value.detail
+    with pytest.raises(meshcast.Error, match="unknown_op.*only ops of the tensor actor"):
+        client.call("p.run", {"op": "p.same", "args": {}})
 
 
 def test_ctx_run_holds_no_memory_once_it_has_returned(up):
@@ -167,6 +169,7 @@ def test_python_ops_are_steps_beside_built_in_ones(client):
     y = run(client, ("relu", {}), ("p.add_rank", {}), ("mul", {"y": 2}), x=x)
     assert np.array_equal(y, (np.maximum(x, 0) + 1) * 2)
     assert run(client, ("p.shout", {}), x="text") == "TEXT"
+    assert run(client, ("p.same", {"value": "x"}), ("p.shout", {}), x="not this") == "X"
     assert run(client, ("p.same", {"value": {"input": "v"}}), v=[1]) == [1]
     steps = [
         ("p.add_rank", {"out": "y"}),
@@ -388,6 +391,17 @@ def test_sigterm_lets_the_call_finish_unless_it_comes_twice(joined, tmp_path, si
         assert queued.exception(PATIENCE_S).code == "worker_lost"
         assert worker.stdout.read().endswith("served\nat exit\n")
         assert worker.wait(PATIENCE_S) == 0
+
+
+def test_a_launched_worker_may_clean_up_after_sigterm(up, tmp_path):
+    with meshcast.Client(up(actors_mesh("w=1"), env=ENV).endpoint) as client:
+        os.kill(client.call("p.at_exit", {"path": str(tmp_path / "done")}, **ONE), signal.SIGTERM)
+        eventually((tmp_path / "done").exists)
+        eventually(lambda: not client.submit("worker.echo").exception(PATIENCE_S))
+
+
+def test_a_context_can_be_copied_and_stdout_has_a_mode(client):
+    assert client.call("p.like_any_program", **ONE) == [0, False, "w"]
 
 
 def test_an_idle_worker_runs_signal_handlers(joined):

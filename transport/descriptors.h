@@ -4,8 +4,9 @@
 
 #include <stdint.h>
 
-/* In the broker, a thread worker has a socket and two eventfds. Any other has two connections. */
-enum { MC_THREAD_WORKER_DESCRIPTORS = 3, MC_PROCESS_WORKER_DESCRIPTORS = 2 };
+/* In the broker, a thread worker has a socket, two eventfds and a timer. Any other has two
+ * connections. */
+enum { MC_THREAD_WORKER_DESCRIPTORS = 4, MC_PROCESS_WORKER_DESCRIPTORS = 2 };
 
 /* The soft limit, as `ulimit -n` shows it. */
 int32_t mc_descriptors_limit(void);

@@ -26,9 +26,8 @@ typedef struct mc_inbound {
 /* Reads what lies at *offset in the message's first frame, and moves past it. `header` is that of
  * the last call, or NULL, and a call with its own replaces it.
  *
- * Short calls come as one batch. The thread that runs them decodes them, as memory that it has just
- * used is far quicker than memory that another thread has filled. A shortcut: without it the
- * benchmark's row fanout-64 loses 8%. */
+ * Short calls come as one batch, and each is decoded only when it runs, in memory that the one
+ * before has just freed. A shortcut: without it the benchmark's row fanout-64 loses 8%. */
 mc_status mc_inbound_read(mc_msg *msg, size_t *offset, int32_t rank, mc_call_header **header,
                           mc_inbound **out, mc_error *err);
 

@@ -4,11 +4,13 @@
 
 #include <czmq.h>
 
+#include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 
 #include <utlist.h>
 
-enum { BACKLOG_BYTES = 512 };          /* of short calls that come together */
+enum { STAND_IN_NS = 1000000, AT_ONCE_NS = 1 };
 enum { PARTIAL_OVERHEAD_BYTES = 256 }; /* about what the broker holds for each, beyond its value */
 
 static void free_outgoing(mc_outgoing *outgoing) {
@@ -30,17 +32,59 @@ static void drop_all(mc_mailbox *mailbox) {
     mailbox->answer = NULL;
 }
 
-static struct timespec from_now(double ms) {
-    struct timespec at;
-    clock_gettime(CLOCK_MONOTONIC, &at);
-    int64_t ns = at.tv_nsec + (int64_t)(ms * 1e6);
-    return (struct timespec){at.tv_sec + ns / 1000000000, ns % 1000000000};
+/* With the lock held. 0 stops the timer. Once the mailbox has closed, it rings for good. */
+static void set_timer(mc_mailbox *mailbox, long ns) {
+    if (mailbox->closed)
+        return;
+    timerfd_settime(mailbox->timer_fd, 0, &(struct itimerspec){.it_value = {0, ns}}, NULL);
+    mailbox->is_timer_set = ns != 0;
 }
 
-/* With the lock held. False once `until` has passed. */
-static bool wait_until(mc_mailbox *mailbox, const struct timespec *until) {
-    return pthread_cond_clockwait(&mailbox->changed, &mailbox->lock, CLOCK_MONOTONIC, until) !=
-           ETIMEDOUT;
+static void start_timer(mc_mailbox *mailbox) {
+    if (!mailbox->is_timer_set)
+        set_timer(mailbox, STAND_IN_NS);
+}
+
+static void stop_timer(mc_mailbox *mailbox) {
+    if (mailbox->is_timer_set)
+        set_timer(mailbox, 0);
+}
+
+/* With the lock held, after a change that the compute thread may be waiting for. */
+static void notify(mc_mailbox *mailbox) {
+    if (mailbox->is_waiting)
+        eventfd_write(mailbox->wake_fd, 1);
+}
+
+static void await_link(mc_mailbox *mailbox, int64_t wait_us) {
+    struct pollfd sources[] = {{mailbox->wake_fd, POLLIN}, {mailbox->link.fd, POLLIN}};
+    struct timespec wait = {wait_us / 1000000, wait_us % 1000000 * 1000};
+    stop_timer(mailbox);
+    mailbox->is_waiting = true;
+    pthread_mutex_unlock(&mailbox->lock);
+    if (ppoll(sources, MC_COUNT(sources), &wait, NULL) > 0 && sources[0].revents)
+        eventfd_read(mailbox->wake_fd, &(eventfd_t){0});
+    pthread_mutex_lock(&mailbox->lock);
+    mailbox->is_waiting = false;
+}
+
+/* With the lock held, which it lets go meanwhile. Works the link until something may have changed.
+ * False once `until_us` has passed. The caller starts the timer when it has waited enough. */
+static bool wait_until(mc_mailbox *mailbox, int64_t until_us) {
+    int64_t wait_us = until_us - zclock_usecs();
+    if (wait_us <= 0)
+        return false;
+    if (!mailbox->outgoing)
+        await_link(mailbox, wait_us);
+    pthread_mutex_unlock(&mailbox->lock);
+    mailbox->link.transfer(mailbox->link.context);
+    pthread_mutex_lock(&mailbox->lock);
+    return true;
+}
+
+/* A negative time, or one too long to count, never comes. */
+static int64_t from_now_us(double ms) {
+    return ms >= 0 && ms < 1e15 ? zclock_usecs() + (int64_t)(ms * 1000) : INT64_MAX;
 }
 
 /* Ends a hold of the lock, with the current call's state. */
@@ -75,13 +119,6 @@ static bool add_outgoing(mc_mailbox *mailbox, mc_msg *msg) {
     return true;
 }
 
-/* With the lock held, before a record is added. */
-static bool must_wake(const mc_mailbox *mailbox, bool is_small_result) {
-    if (!mailbox->gathering)
-        return !mailbox->outgoing; /* or the record before it did */
-    return !is_small_result || !mailbox->queue;
-}
-
 /* With the lock held. */
 static void stop_running(mc_mailbox *mailbox, mc_inbound *item) {
     if (mailbox->current == item)
@@ -91,25 +128,39 @@ static void stop_running(mc_mailbox *mailbox, mc_inbound *item) {
     item->is_running = false;
 }
 
+/* With the lock held, when a call's result has been added. Leaves it to a later transfer, unless
+ * the worker has nothing else to do. */
+static bool put_off(mc_mailbox *mailbox, const mc_inbound *finished, bool is_small) {
+    if (!finished->is_running)
+        return true; /* the link aborted it in the queue, and is about to send */
+    if (!mailbox->queue) {
+        if (mailbox->current == finished)
+            stop_timer(mailbox); /* first, as the send may cost this thread its core */
+        return false;
+    }
+    if (is_small)
+        start_timer(mailbox);
+    else
+        set_timer(mailbox, AT_ONCE_NS); /* its copy into shared memory overlaps the next call */
+    return true;
+}
+
 /* `finished` is the call that this record answers, or NULL. */
 static mc_status post(mc_mailbox *mailbox, int64_t incarnation, mc_inbound *finished,
                       mc_value record, mc_error *err) {
     mc_msg msg = {0};
-    mc_status status = encode_readable(record, &msg, err);
+    MC_TRY(encode_readable(record, &msg, err));
+    bool is_small = msg.count <= 1;
     pthread_mutex_lock(&mailbox->lock);
-    bool wakes = must_wake(mailbox, finished && msg.count <= 1);
-    if (wakes)
-        mailbox->gathering = false;
-    if (!status && incarnation == mailbox->incarnation && !add_outgoing(mailbox, &msg))
-        status = mc_fail_memory(err);
-
-    if (finished)
+    bool is_added = incarnation != mailbox->incarnation || add_outgoing(mailbox, &msg);
+    bool sends = is_added && !(finished && put_off(mailbox, finished, is_small));
+    if (is_added && finished)
         stop_running(mailbox, finished);
     pthread_mutex_unlock(&mailbox->lock);
     mc_msg_clear(&msg);
-    if (wakes)
-        eventfd_write(mailbox->wake_fd, 1);
-    return status;
+    if (sends)
+        mailbox->link.transfer(mailbox->link.context);
+    return is_added ? MC_OK : mc_fail_memory(err);
 }
 
 static mc_status broker_check(void *context, mc_error *err) {
@@ -119,10 +170,11 @@ static mc_status broker_check(void *context, mc_error *err) {
 
 static mc_status broker_sleep(void *context, double ms, mc_error *err) {
     mc_mailbox *mailbox = context;
-    struct timespec until = from_now(ms);
+    int64_t until_us = from_now_us(ms > 0 ? ms : 0);
     pthread_mutex_lock(&mailbox->lock);
-    while (!mailbox->aborted.code && wait_until(mailbox, &until)) {
+    while (!mailbox->aborted.code && wait_until(mailbox, until_us)) {
     }
+    start_timer(mailbox);
     return unlock_with_state(mailbox, err);
 }
 
@@ -132,7 +184,8 @@ static mc_status ask(mc_mailbox *mailbox, mc_value record, mc_inbound **answer, 
     MC_TRY(post(mailbox, mailbox->current->incarnation, NULL, record, err));
     pthread_mutex_lock(&mailbox->lock);
     while (!mailbox->aborted.code && !mailbox->answer)
-        pthread_cond_wait(&mailbox->changed, &mailbox->lock);
+        wait_until(mailbox, INT64_MAX);
+    start_timer(mailbox);
     *answer = mailbox->answer;
     mailbox->answer = NULL;
     mc_status status = unlock_with_state(mailbox, err);
@@ -201,34 +254,41 @@ static mc_status broker_leave(void *context, mc_error *err) {
 
 mc_status mc_mailbox_init(mc_mailbox *mailbox, mc_error *err) {
     *mailbox = (mc_mailbox){.lock = PTHREAD_MUTEX_INITIALIZER,
-                            .changed = PTHREAD_COND_INITIALIZER,
                             .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                             .broker = {.interrupt = {broker_check, mailbox},
                                        .sleep = broker_sleep,
                                        .exchange = broker_exchange,
                                        .emit = broker_emit,
                                        .leave = broker_leave}};
-    return mailbox->wake_fd < 0 ? mc_fail(err, MC_FAILED, "eventfd: %m") : MC_OK;
+    if (mailbox->wake_fd < 0)
+        return mc_fail(err, MC_FAILED, "eventfd: %m");
+    mailbox->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    if (mailbox->timer_fd >= 0)
+        return MC_OK;
+    mc_error_set(err, MC_FAILED, "timerfd_create: %m");
+    close(mailbox->wake_fd);
+    return MC_FAILED;
 }
 
 void mc_mailbox_clear(mc_mailbox *mailbox) {
     drop_all(mailbox);
     close(mailbox->wake_fd);
+    close(mailbox->timer_fd);
 }
 
 /* With the lock held. */
 static void abort_current(mc_mailbox *mailbox, mc_status code, const char *why) {
     if (!mailbox->aborted.code)
         mc_error_set(&mailbox->aborted, code, "%s", why);
-    pthread_cond_signal(&mailbox->changed);
+    notify(mailbox);
 }
 
 static void close_locked(mc_mailbox *mailbox, const mc_error *why) {
     if (why && !mailbox->closed)
         mailbox->outcome = *why;
+    set_timer(mailbox, AT_ONCE_NS);
     mailbox->closed = true;
     abort_current(mailbox, MC_WORKER_LOST, "the worker is stopping");
-    eventfd_write(mailbox->wake_fd, 1);
 }
 
 void mc_mailbox_close(mc_mailbox *mailbox, const mc_error *why) {
@@ -240,21 +300,16 @@ void mc_mailbox_close(mc_mailbox *mailbox, const mc_error *why) {
 void mc_mailbox_add(mc_mailbox *mailbox, mc_inbound *item) {
     pthread_mutex_lock(&mailbox->lock);
     item->incarnation = mailbox->incarnation;
-    if (mailbox->queue || item->unread.size >= BACKLOG_BYTES)
-        mailbox->has_backlog = true;
     DL_APPEND(mailbox->queue, item);
+    notify(mailbox);
     pthread_mutex_unlock(&mailbox->lock);
-}
-
-void mc_mailbox_notify(mc_mailbox *mailbox) {
-    pthread_cond_signal(&mailbox->changed);
 }
 
 void mc_mailbox_wake(mc_mailbox *mailbox) {
     pthread_mutex_lock(&mailbox->lock);
     mailbox->is_woken = true;
+    notify(mailbox);
     pthread_mutex_unlock(&mailbox->lock);
-    mc_mailbox_notify(mailbox);
 }
 
 static bool is_current(const mc_mailbox *mailbox, mc_value id) {
@@ -267,6 +322,7 @@ void mc_mailbox_respond(mc_mailbox *mailbox, mc_inbound *answer) {
     bool awaited = is_current(mailbox, answer->id) && !mailbox->aborted.code && !mailbox->answer;
     if (awaited)
         mailbox->answer = answer;
+    notify(mailbox);
     pthread_mutex_unlock(&mailbox->lock);
     if (!awaited)
         mc_inbound_free(answer);
@@ -332,16 +388,27 @@ mc_value mc_mailbox_running(mc_mailbox *mailbox) {
     return id;
 }
 
-mc_outgoing *mc_mailbox_take_outgoing(mc_mailbox *mailbox, bool *closed, bool *gathering) {
+mc_outgoing *mc_mailbox_take_outgoing(mc_mailbox *mailbox) {
     pthread_mutex_lock(&mailbox->lock);
     mc_outgoing *outgoing = mailbox->outgoing;
     mailbox->outgoing = NULL;
-    mailbox->gathering = (outgoing || mailbox->has_backlog) && mailbox->queue;
-    mailbox->has_backlog = false;
-    *gathering = mailbox->gathering;
-    *closed = mailbox->closed;
     pthread_mutex_unlock(&mailbox->lock);
     return outgoing;
+}
+
+void mc_mailbox_silence_timer(mc_mailbox *mailbox) {
+    pthread_mutex_lock(&mailbox->lock);
+    if (read(mailbox->timer_fd, &(uint64_t){0}, sizeof(uint64_t)) > 0)
+        mailbox->is_timer_set = false;
+    pthread_mutex_unlock(&mailbox->lock);
+}
+
+bool mc_mailbox_stand_by(mc_mailbox *mailbox, bool *watches_link) {
+    pthread_mutex_lock(&mailbox->lock);
+    *watches_link = !mailbox->is_waiting && !mailbox->is_timer_set;
+    bool is_open = !mailbox->closed;
+    pthread_mutex_unlock(&mailbox->lock);
+    return is_open;
 }
 
 void mc_mailbox_configure(mc_mailbox *mailbox, mc_value welcome) {
@@ -357,12 +424,9 @@ void mc_mailbox_configure(mc_mailbox *mailbox, mc_value welcome) {
 static void await_item(mc_mailbox *mailbox, double wait_ms) {
     if (mailbox->queue)
         return;
-    struct timespec until = from_now(wait_ms < 0 ? 0 : wait_ms);
-    while (!mailbox->queue && !mailbox->closed && !mailbox->is_woken) {
-        if (wait_ms < 0)
-            pthread_cond_wait(&mailbox->changed, &mailbox->lock);
-        else if (!wait_until(mailbox, &until))
-            return;
+    int64_t until_us = from_now_us(wait_ms);
+    while (!mailbox->queue && !mailbox->closed && !mailbox->is_woken &&
+           wait_until(mailbox, until_us)) {
     }
 }
 
@@ -370,6 +434,7 @@ mc_inbound *mc_mailbox_next(mc_mailbox *mailbox, double wait_ms, bool *closed, b
     pthread_mutex_lock(&mailbox->lock);
     mailbox->current = NULL;
     await_item(mailbox, wait_ms);
+    start_timer(mailbox);
     if (!mailbox->closed && mailbox->queue && mailbox->queue->is_call_batch)
         unpack(mailbox, mailbox->queue);
     *closed = mailbox->closed;

@@ -1,6 +1,10 @@
-/* Between a worker's threads. The I/O thread leaves calls here for the compute thread, and picks up
+/* Between a worker's link to the broker and its computing. The link leaves calls here, and picks up
  * what to send. The compute thread, or on a GPU the completion thread, leaves results. One lock
  * guards it all.
+ *
+ * The compute thread works the link itself: it waits on the socket, and sends its own results. So a
+ * short call wakes no other thread of ours. When it starts on a call it sets a timer, and if it is
+ * not back within a millisecond, the link's standby thread stands in for it.
  *
  * A worker that rejoins a broker starts a new incarnation, and what belongs to an earlier one is
  * dropped. */
@@ -20,10 +24,21 @@ typedef struct mc_outgoing {
     mc_msg msg;            /* then one that needs a message of its own, or none */
 } mc_outgoing;
 
+/* Set by the link, before the compute thread first waits. */
+typedef struct {
+    int fd; /* readable when the broker has sent something */
+    /* Sends all that is outgoing, and takes in all that has come. Any thread may call it, without
+     * the lock. */
+    void (*transfer)(void *context);
+    void *context;
+} mc_mailbox_link;
+
 typedef struct {
     pthread_mutex_t lock;
-    pthread_cond_t changed;
-    int wake_fd; /* readable when there is something to send, or the mailbox has closed */
+    mc_mailbox_link link;
+    int wake_fd;  /* ends the compute thread's wait */
+    int timer_fd; /* readable when the standby thread must stand in, or the mailbox has closed */
+    bool is_waiting, is_timer_set;
     mc_broker_calls broker;
 
     mc_inbound *queue;
@@ -32,8 +47,6 @@ typedef struct {
     mc_error aborted;    /* of the current item; MC_OK until then */
     mc_inbound *answer;  /* to its question: `exchanged` or `reserved` */
     mc_outgoing *outgoing;
-    bool gathering;   /* the I/O thread will look again within MC_GATHER_MS */
-    bool has_backlog; /* calls have come faster than they ran, since it last looked */
     int64_t incarnation;
     bool closed, is_woken;
     mc_error outcome;
@@ -48,20 +61,18 @@ typedef struct {
 mc_status mc_mailbox_init(mc_mailbox *mailbox, mc_error *err);
 void mc_mailbox_clear(mc_mailbox *mailbox);
 
-/* Ends both threads. The first reason stays; NULL is an orderly stop. */
+/* Ends the compute and standby threads. The first reason stays; NULL is an orderly stop. */
 void mc_mailbox_close(mc_mailbox *mailbox, const mc_error *why);
 
-/* ---- For the I/O thread. Each takes the item. ---- */
+/* ---- For the link. Each takes the item. ---- */
 
-/* The compute thread may not notice until mc_mailbox_notify. */
 void mc_mailbox_add(mc_mailbox *mailbox, mc_inbound *item);
-void mc_mailbox_notify(mc_mailbox *mailbox);
 void mc_mailbox_respond(mc_mailbox *mailbox, mc_inbound *answer);
 
 /* Makes mc_mailbox_next return once without an item. */
 void mc_mailbox_wake(mc_mailbox *mailbox);
 
-/* A call that has not started is answered at once. */
+/* A call that has not started is answered at once: its error is then outgoing. */
 void mc_mailbox_abort(mc_mailbox *mailbox, mc_value id, const mc_error *why);
 
 /* Drops all calls and results: they belong to a broker that no longer knows this worker. Gives the
@@ -72,12 +83,15 @@ int64_t mc_mailbox_restart(mc_mailbox *mailbox);
  * there is none. Nil while one of an earlier incarnation is still running. */
 mc_value mc_mailbox_running(mc_mailbox *mailbox);
 
-/* The caller owns the list. While the compute thread works through a backlog, `gathering` is set:
- * small results then wake nobody, and the caller must look again within MC_GATHER_MS.
- *
- * A shortcut: without it the benchmark's row rate-process loses 9%. */
-#define MC_GATHER_MS 1
-mc_outgoing *mc_mailbox_take_outgoing(mc_mailbox *mailbox, bool *closed, bool *gathering);
+/* The caller owns the list. */
+mc_outgoing *mc_mailbox_take_outgoing(mc_mailbox *mailbox);
+
+/* For the standby thread, when the timer has rung. A transfer must follow. */
+void mc_mailbox_silence_timer(mc_mailbox *mailbox);
+
+/* For the standby thread, before each wait. It watches the link's descriptor when the compute
+ * thread does not, and the timer is not running. False once the mailbox has closed. */
+bool mc_mailbox_stand_by(mc_mailbox *mailbox, bool *watches_link);
 
 /* ---- For the compute side. ---- */
 
@@ -93,7 +107,10 @@ mc_inbound *mc_mailbox_next(mc_mailbox *mailbox, double wait_ms, bool *closed, b
  * "exchange". */
 mc_status mc_mailbox_reserve(mc_mailbox *mailbox, mc_value value, const char *use, mc_error *err);
 
-/* Sends a call's result, or its error, and frees the item. Any thread may call it. */
+/* Sends a call's result, or its error, and frees the item. Any thread may call it. While more calls
+ * wait, small results gather until the last has run or the timer rings.
+ *
+ * A shortcut: without it the benchmark's row rate-process loses 9%. */
 void mc_mailbox_reply(mc_mailbox *mailbox, mc_inbound *item, mc_value result,
                       const mc_error *error);
 

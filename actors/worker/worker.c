@@ -5,7 +5,7 @@
 #include "actors/runtime/device.h"
 #include "actors/worker/completion_thread.h"
 #include "actors/worker/host.h"
-#include "actors/worker/io_thread.h"
+#include "actors/worker/link.h"
 
 #include "codec/base/log.h"
 
@@ -107,20 +107,19 @@ static void serve(worker *self) {
 
 static mc_status work(worker *self, const mc_worker_options *options, mc_error *err) {
     mc_backend *backend = self->runtime.backend;
-    mc_io_thread *io_thread = NULL;
+    mc_link *link = NULL;
     MC_TRY(mc_mailbox_init(&self->mailbox, err));
     self->runtime.broker = &self->mailbox.broker;
     mc_status status = backend->mark ? mc_completion_thread_start(backend, &self->mailbox,
                                                                   &self->completion_thread, err)
                                      : MC_OK;
     if (status == MC_OK)
-        status = mc_io_thread_start(options, self->host, &self->runtime, &self->mailbox, &io_thread,
-                                    err);
+        status = mc_link_open(options, self->host, &self->runtime, &self->mailbox, &link, err);
     if (status == MC_OK)
         serve(self);
     mc_completion_thread_destroy(&self->completion_thread);
     mc_mailbox_close(&self->mailbox, NULL);
-    mc_io_thread_destroy(&io_thread);
+    mc_link_destroy(&link);
     if (status == MC_OK && self->mailbox.outcome.code) {
         *err = self->mailbox.outcome;
         status = err->code;

@@ -1,4 +1,4 @@
-#include "actors/worker/io_thread.h"
+#include "actors/worker/link.h"
 
 #include "actors/actors.h"
 #include "codec/base/log.h"
@@ -10,11 +10,10 @@
 #include "transport/worker_connection.h"
 
 #include <czmq.h>
-#include <sys/eventfd.h>
+#include <poll.h>
 
 enum {
     CREDITS = 1024,
-    TURN_MESSAGES = 64,
     LINGER_MS = 500,
     PARTING_MS = 1000,
     ANNOUNCED_BYTES = 1 << 20,
@@ -22,20 +21,23 @@ enum {
     HELLO_TRIES = 7
 };
 
-struct mc_io_thread {
+struct mc_link {
     const mc_worker_options *options;
     const mc_worker_host *host; /* or NULL */
     const mc_runtime *runtime;  /* only its back end's names and its actors' tables */
     mc_mailbox *mailbox;
-    zsock_t *socket;
+    pthread_t standby_thread;
+
+    pthread_mutex_t lock; /* guards all below. Taken before the mailbox's */
+    zsock_t *socket;      /* NULL once the worker has said bye */
     mc_worker_connection connection;
     mc_shm_channel channel;
-    pthread_t thread;
     uint8_t instance[MC_INSTANCE_BYTES];
     int64_t incarnation;
     mc_value number; /* that the welcome gave this worker for its control connection, or nil */
     int refusals;
-    bool gathering, has_tried_control;
+    bool has_tried_control;
+    mc_error stopped;       /* why the broker ended this worker, or MC_OK */
     mc_call_header *header; /* of the last call */
 };
 
@@ -47,7 +49,7 @@ static void send_on(void *socket, mc_value record) {
     mc_msg_clear(&msg);
 }
 
-static void send_record(mc_io_thread *self, mc_value record) {
+static void send_record(mc_link *self, mc_value record) {
     send_on(zsock_resolve(self->socket), record);
 }
 
@@ -62,7 +64,7 @@ static mc_value resident_bytes(void) {
     return pages < 0 ? mc_nil() : mc_int(pages * getpagesize());
 }
 
-static void send_ping(mc_io_thread *self, size_t bytes) {
+static void send_ping(mc_link *self, size_t bytes) {
     send_record(self, MC_MAP_OF(mc_entry("type", mc_str("ping")),
                                 mc_entry("incarnation", mc_int(self->incarnation)),
                                 mc_entry("bytes", mc_int((int64_t)bytes)),
@@ -72,7 +74,7 @@ static void send_ping(mc_io_thread *self, size_t bytes) {
                                                                      memory_order_relaxed)))));
 }
 
-static void send_alive(mc_io_thread *self) {
+static void send_alive(mc_link *self) {
     if (self->connection.control && self->number.kind)
         send_on(self->connection.control,
                 MC_MAP_OF(mc_entry("type", mc_str("alive")), mc_entry("worker", self->number),
@@ -81,7 +83,7 @@ static void send_alive(mc_io_thread *self) {
 }
 
 /* If memory is short this sends nothing; the broker answers the next ping by asking again. */
-static void send_hello(mc_io_thread *self) {
+static void send_hello(mc_link *self) {
     mc_arena *arena = mc_arena_new();
     mc_value actors = arena ? mc_actors_describe_set(&self->runtime->actors, arena) : mc_nil();
     mc_value capabilities[] = {mc_str("batch"), mc_str("heartbeat"), mc_str("repeat"),
@@ -109,7 +111,7 @@ static void send_hello(mc_io_thread *self) {
 
 /* Only an external worker is told that it is stuck, and it is a process of its own. Nothing else
  * would end its handler. */
-static _Noreturn void abandon(const mc_io_thread *self, const char *subject, const mc_error *why) {
+static _Noreturn void abandon(const mc_link *self, const char *subject, const mc_error *why) {
     mc_log_error("exiting, as %s %s", subject, why->text);
     mc_log_flush();
     if (self->host)
@@ -118,14 +120,14 @@ static _Noreturn void abandon(const mc_io_thread *self, const char *subject, con
 }
 
 /* A host has more to lose than its calls, so its handler gets a last chance to return. */
-static void await_handler(mc_io_thread *self, const mc_error *why) {
+static void await_handler(const mc_link *self, const mc_error *why) {
     for (int64_t until_ms = zclock_mono() + PARTING_MS;
          mc_mailbox_running(self->mailbox).kind != MC_BOOLEAN; zclock_sleep(10))
         if (zclock_mono() >= until_ms)
             abandon(self, "a handler does not return:", why);
 }
 
-static void on_stop(mc_io_thread *self, mc_error *why) {
+static void on_stop(mc_link *self, mc_error *why) {
     if (why->code == MC_TIMEOUT && !self->host)
         abandon(self, "this worker", why);
     if (why->code == MC_UNAVAILABLE && ++self->refusals < HELLO_TRIES)
@@ -133,11 +135,10 @@ static void on_stop(mc_io_thread *self, mc_error *why) {
     mc_error_prefix(why, "the broker %s this worker",
                     why->code == MC_CANCELLED ? "stopped" : "refused");
     mc_mailbox_close(self->mailbox, why);
-    if (self->host)
-        await_handler(self, why);
+    self->stopped = *why;
 }
 
-static void on_control(mc_io_thread *self, mc_value type, const mc_inbound *item) {
+static void on_control(mc_link *self, mc_value type, const mc_inbound *item) {
     mc_error why;
     mc_error_from_value(mc_map_get(item->record, "error"), &why);
     if (mc_value_is(type, "abort")) {
@@ -157,14 +158,15 @@ static void on_control(mc_io_thread *self, mc_value type, const mc_inbound *item
 
 /* Its first call opens it, so a mesh starts with half the connections. Under CURVE that call could
  * itself hold up the heartbeats, so there the welcome does. */
-static void open_control(mc_io_thread *self) {
-    if (self->number.kind && !self->has_tried_control)
-        mc_worker_connection_open_control(&self->connection);
-    self->has_tried_control |= self->number.kind != MC_NIL;
+static void open_control(mc_link *self) {
+    if (!self->number.kind || self->has_tried_control)
+        return;
+    self->has_tried_control = true;
+    mc_worker_connection_open_control(&self->connection);
 }
 
 /* A thread shares the broker's memory, so nothing that it sends is long on its way. */
-static void on_welcome(mc_io_thread *self, mc_value welcome) {
+static void on_welcome(mc_link *self, mc_value welcome) {
     mc_value number = mc_map_get(welcome, "worker");
     if (strncmp(self->options->endpoint, "inproc:", 7) != 0) {
         mc_shm_channel_join(&self->channel, mc_map_get(welcome, "share"),
@@ -178,7 +180,7 @@ static void on_welcome(mc_io_thread *self, mc_value welcome) {
 }
 
 /* Takes the item. */
-static void on_record(mc_io_thread *self, mc_inbound *item) {
+static void on_record(mc_link *self, mc_inbound *item) {
     mc_value type = mc_map_get(item->record, "type");
     bool welcomes = mc_value_is(type, "welcome");
     if (welcomes)
@@ -196,7 +198,7 @@ static void on_record(mc_io_thread *self, mc_inbound *item) {
     }
 }
 
-static mc_status read_message(mc_io_thread *self, mc_msg *msg, mc_error *err) {
+static mc_status read_message(mc_link *self, mc_msg *msg, mc_error *err) {
     if (msg->count == 0)
         return mc_fail_memory(err);
     for (size_t offset = 0; offset < mc_msg_frames(msg)->size;) {
@@ -207,44 +209,39 @@ static mc_status read_message(mc_io_thread *self, mc_msg *msg, mc_error *err) {
     return MC_OK;
 }
 
-/* True if the socket may hold more. */
-static bool receive(mc_io_thread *self, void *socket) {
+/* False if no message waits. */
+static bool receive(mc_link *self, void *socket) {
     mc_msg msg = {0};
     mc_error err;
-    int count = 0;
-    for (; count < TURN_MESSAGES && mc_frames_receive(socket, &msg); count++) {
-        mc_shm_channel_redeem_all(&self->channel, &msg);
-        if (read_message(self, &msg, &err)) {
-            mc_error_prefix(&err, "cannot read the broker's message");
-            mc_mailbox_close(self->mailbox, &err);
-        }
-        mc_msg_clear(&msg);
+    if (!mc_frames_receive(socket, &msg))
+        return false;
+    mc_shm_channel_redeem_all(&self->channel, &msg);
+    if (read_message(self, &msg, &err)) {
+        mc_error_prefix(&err, "cannot read the broker's message");
+        mc_mailbox_close(self->mailbox, &err);
     }
-    mc_mailbox_notify(self->mailbox);
-    return count == TURN_MESSAGES;
+    mc_msg_clear(&msg);
+    return true;
 }
 
-/* The control connection and the monitor are nearly always silent, so they are polled by their
- * descriptors, which spares each poll several system calls. A descriptor shows only what is new,
- * and any use of its socket may take that sign. So each use ends with reading all there is. */
-static void read_control(mc_io_thread *self) {
+static void read_control(mc_link *self) {
     while (self->connection.control && receive(self, self->connection.control)) {
     }
 }
 
-static void read_monitor(mc_io_thread *self) {
+static void read_monitor(mc_link *self) {
     mc_error err;
     if (self->connection.monitor && mc_worker_connection_check(&self->connection, &err))
         mc_mailbox_close(self->mailbox, &err);
 }
 
-static void wake_host(mc_io_thread *self) {
+static void wake_host(mc_link *self) {
     for (char unused[64]; read(self->host->wake_fd, unused, sizeof unused) > 0;) {
     }
     mc_mailbox_wake(self->mailbox);
 }
 
-static void close_connections(mc_io_thread *self) {
+static void close_connections(mc_link *self) {
     mc_worker_connection_close(&self->connection);
     mc_shm_channel_close(&self->channel);
     zsock_destroy(&self->socket);
@@ -257,13 +254,10 @@ static int descriptor_of(void *socket) {
     return fd;
 }
 
-/* False once the mailbox has closed. */
-static bool send_outgoing(mc_io_thread *self) {
-    void *socket = zsock_resolve(self->socket);
-    bool closed;
-    for (mc_outgoing *outgoing = mc_mailbox_take_outgoing(self->mailbox, &closed, &self->gathering),
-                     *next;
-         outgoing; outgoing = next) {
+static void send_outgoing(mc_link *self) {
+    for (mc_outgoing *outgoing = mc_mailbox_take_outgoing(self->mailbox), *next; outgoing;
+         outgoing = next) {
+        void *socket = zsock_resolve(self->socket);
         next = outgoing->next;
         mc_record_batch_send(&outgoing->batch, socket, NULL, 0);
         if (mc_msg_bytes(&outgoing->msg) >= ANNOUNCED_BYTES)
@@ -272,60 +266,102 @@ static bool send_outgoing(mc_io_thread *self) {
         mc_frames_send(socket, NULL, 0, &outgoing->msg);
         free(outgoing);
     }
-    return !closed;
 }
 
-static void *serve(void *argument) {
-    mc_io_thread *self = argument;
-    enum { BROKER, CONTROL, MAILBOX, MONITOR, STOP, HOST, SOURCES };
-    zmq_pollitem_t sources[SOURCES] = {
-        [BROKER] = {zsock_resolve(self->socket), 0, ZMQ_POLLIN},
-        [CONTROL] = {NULL, -1, ZMQ_POLLIN},
-        [MAILBOX] = {NULL, self->mailbox->wake_fd, ZMQ_POLLIN},
-        [MONITOR] = {NULL, self->connection.monitor ? zsock_fd(self->connection.monitor) : -1,
-                     ZMQ_POLLIN},
-        [STOP] = {NULL, self->options->stop_fd, ZMQ_POLLIN},
-        [HOST] = {NULL, self->host ? self->host->wake_fd : -1, ZMQ_POLLIN}};
+/* Threads wait on the sockets' descriptors, which they may do without the lock. A descriptor shows
+ * only what is new, and any use of its socket may take that sign. So each use ends with reading all
+ * there is. */
+static void transfer_locked(mc_link *self) {
+    do
+        send_outgoing(self);
+    while (receive(self, zsock_resolve(self->socket)));
+}
+
+static void transfer(void *context) {
+    mc_link *self = context;
+    pthread_mutex_lock(&self->lock);
+    if (self->socket)
+        transfer_locked(self);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void beat(mc_link *self) {
+    send_ping(self, 0);
+    send_alive(self);
+    read_control(self);
+    mc_shm_expire();
+}
+
+/* With the lock held, which it lets go while it waits. Returns once the mailbox has closed. */
+static void stand_by(mc_link *self) {
+    enum { BROKER, CONTROL, TIMER, MONITOR, STOP, HOST, SOURCES };
+    struct pollfd sources[SOURCES] = {
+        [BROKER] = {-1, POLLIN},
+        [CONTROL] = {-1, POLLIN},
+        [TIMER] = {self->mailbox->timer_fd, POLLIN},
+        [MONITOR] = {self->connection.monitor ? zsock_fd(self->connection.monitor) : -1, POLLIN},
+        [STOP] = {self->options->stop_fd, POLLIN},
+        [HOST] = {self->host ? self->host->wake_fd : -1, POLLIN}};
     int64_t beat_at_ms = zclock_mono() + MC_HEARTBEAT_MS;
-    mc_log_as(self->options->mesh, self->options->rank);
-    send_hello(self);
-    read_monitor(self);
-    do {
-        sources[CONTROL].fd = descriptor_of(self->connection.control);
+    transfer_locked(self);
+    for (bool watches_link; mc_mailbox_stand_by(self->mailbox, &watches_link);
+         transfer_locked(self)) {
         int64_t wait_ms = beat_at_ms - zclock_mono();
         if (wait_ms <= 0) {
-            send_ping(self, 0);
-            send_alive(self);
-            read_control(self);
-            mc_shm_expire();
+            beat(self);
             beat_at_ms += MC_HEARTBEAT_MS - wait_ms;
-        } else if (zmq_poll(sources, SOURCES, self->gathering ? MC_GATHER_MS : wait_ms) > 0) {
-            if (sources[MAILBOX].revents)
-                eventfd_read(self->mailbox->wake_fd, &(eventfd_t){0});
-            if (sources[BROKER].revents)
-                receive(self, sources[BROKER].socket);
-            if (sources[CONTROL].revents)
-                read_control(self);
-            if (sources[MONITOR].revents)
-                read_monitor(self);
-            if (sources[STOP].revents)
-                mc_mailbox_close(self->mailbox, NULL);
-            if (self->host && sources[HOST].revents)
-                wake_host(self);
+            continue;
         }
-    } while (send_outgoing(self));
+        sources[BROKER].fd = watches_link ? self->mailbox->link.fd : -1;
+        sources[CONTROL].fd = descriptor_of(self->connection.control);
+        pthread_mutex_unlock(&self->lock);
+        int ready = poll(sources, SOURCES, (int)wait_ms);
+        pthread_mutex_lock(&self->lock);
+        if (ready <= 0)
+            continue;
+        if (sources[TIMER].revents)
+            mc_mailbox_silence_timer(self->mailbox);
+        if (sources[CONTROL].revents)
+            read_control(self);
+        if (sources[MONITOR].revents)
+            read_monitor(self);
+        if (sources[STOP].revents)
+            mc_mailbox_close(self->mailbox, NULL);
+        if (self->host && sources[HOST].revents)
+            wake_host(self);
+    }
+}
+
+static void say_bye(mc_link *self) {
     const mc_error *why = &self->mailbox->outcome; /* settled, now that the mailbox has closed */
     mc_pair pairs[2];
+    send_outgoing(self);
     send_record(
         self, MC_MAP_OF(mc_entry("type", mc_str("bye")),
                         mc_entry("error", why->code ? mc_error_to_value(pairs, why->code, why->text)
                                                     : mc_nil())));
+}
+
+static void *run_standby_thread(void *argument) {
+    mc_link *self = argument;
+    mc_log_as(self->options->mesh, self->options->rank);
+    pthread_mutex_lock(&self->lock);
+    send_hello(self);
+    read_monitor(self);
+    stand_by(self);
+    mc_error stopped = self->stopped;
+    pthread_mutex_unlock(&self->lock);
+    if (stopped.code && self->host)
+        await_handler(self, &stopped);
+    pthread_mutex_lock(&self->lock);
+    say_bye(self);
     close_connections(self); /* here, as the process may exit while a handler still runs */
+    pthread_mutex_unlock(&self->lock);
     return NULL;
 }
 
 /* No high-water marks: credits bound both directions, and a full queue would hold up aborts. */
-static mc_status connect_and_serve(mc_io_thread *self, mc_error *err) {
+static mc_status connect_and_serve(mc_link *self, mc_error *err) {
     if (getentropy(self->instance, sizeof self->instance) != 0)
         return mc_fail(err, MC_FAILED, "getentropy: %m");
     self->socket = zsock_new(ZMQ_DEALER);
@@ -335,19 +371,24 @@ static mc_status connect_and_serve(mc_io_thread *self, mc_error *err) {
     zsock_set_rcvhwm(self->socket, 0);
     zsock_set_linger(self->socket, LINGER_MS);
     MC_TRY(mc_worker_connection_open(&self->connection, self->socket, self->options, err));
-    if ((errno = pthread_create(&self->thread, NULL, serve, self)) != 0)
+    self->mailbox->link =
+        (mc_mailbox_link){.fd = zsock_fd(self->socket), .transfer = transfer, .context = self};
+    if ((errno = pthread_create(&self->standby_thread, NULL, run_standby_thread, self)) != 0)
         return mc_fail(err, MC_FAILED, "pthread_create: %m");
     return MC_OK;
 }
 
-mc_status mc_io_thread_start(const mc_worker_options *options, const mc_worker_host *host,
-                             const mc_runtime *runtime, mc_mailbox *mailbox, mc_io_thread **out,
-                             mc_error *err) {
-    mc_io_thread *self = malloc(sizeof *self);
+mc_status mc_link_open(const mc_worker_options *options, const mc_worker_host *host,
+                       const mc_runtime *runtime, mc_mailbox *mailbox, mc_link **out,
+                       mc_error *err) {
+    mc_link *self = malloc(sizeof *self);
     if (!self)
         return mc_fail_memory(err);
-    *self =
-        (mc_io_thread){.options = options, .host = host, .runtime = runtime, .mailbox = mailbox};
+    *self = (mc_link){.options = options,
+                      .host = host,
+                      .runtime = runtime,
+                      .mailbox = mailbox,
+                      .lock = PTHREAD_MUTEX_INITIALIZER};
     mc_status status = connect_and_serve(self, err);
     if (status == MC_OK) {
         *out = self;
@@ -358,11 +399,11 @@ mc_status mc_io_thread_start(const mc_worker_options *options, const mc_worker_h
     return status;
 }
 
-void mc_io_thread_destroy(mc_io_thread **io_thread) {
-    if (!*io_thread)
+void mc_link_destroy(mc_link **link) {
+    if (!*link)
         return;
-    pthread_join((*io_thread)->thread, NULL);
-    mc_call_header_destroy(&(*io_thread)->header);
-    free(*io_thread);
-    *io_thread = NULL;
+    pthread_join((*link)->standby_thread, NULL);
+    mc_call_header_destroy(&(*link)->header);
+    free(*link);
+    *link = NULL;
 }

@@ -47,24 +47,61 @@ static const char *describe_x(mc_arena *arena, const mc_stream_message *message)
     return mc_show_text(arena, message->x);
 }
 
-static mc_status read_all(mc_arena *arena, mc_format_reader *reader, mc_msg *messages, size_t count,
-                          mc_stream_guess *out, mc_error *err) {
-    bool has_x = false;
-    for (size_t i = 0; i < count; i++) {
+/* One reader's way through the messages. */
+typedef struct {
+    mc_arena *arena;
+    mc_format_reader *reader;
+    mc_stream_guess *guess;
+    bool has_any, has_x;
+    uint64_t offset, values; /* of the message before, in a format that numbers its items */
+} trial;
+
+static void measure_item(trial *self, const mc_stream_message *message) {
+    uint64_t offset = mc_map_get(message->meta, self->reader->format->own_sequence).big;
+    uint64_t items = offset - self->offset;
+    if (!self->guess->vlen && items && self->values % items == 0)
+        self->guess->vlen = (int64_t)(self->values / items);
+    self->offset = offset;
+    self->values = (uint64_t)mc_tensor_count(message->x.tensor);
+}
+
+static void note_message(trial *self, size_t index, const mc_stream_message *message) {
+    if (self->reader->format->own_sequence)
+        measure_item(self, message);
+    if (self->has_x || (self->has_any && message->is_meta_alone))
+        return;
+    self->has_any = true;
+    self->has_x = !message->is_meta_alone;
+    self->guess->shown = index;
+    self->guess->x = mc_str(describe_x(self->arena, message));
+    self->guess->meta = mc_value_copy(self->arena, message->meta);
+}
+
+/* A format may keep the frames, and then give any number of messages for them. */
+static mc_status read_one(trial *self, size_t index, mc_msg *frames, mc_error *err) {
+    for (bool is_first = true, has_more = true; has_more; is_first = false) {
         mc_stream_message message = {0};
-        mc_status status = mc_msg_share(&messages[i], &message.frames, err);
-        if (status == MC_OK)
-            status = mc_format_read(reader, arena, &message, err);
-        if (status == MC_OK && !has_x && (i == 0 || !message.is_meta_alone)) {
-            has_x = !message.is_meta_alone;
-            out->shown = i;
-            out->x = mc_str(describe_x(arena, &message));
-            out->meta = mc_value_copy(arena, message.meta);
-        }
+        mc_status status =
+            is_first ? mc_msg_share(frames, &message.frames, err)
+                     : mc_format_read_kept(self->reader, false, self->arena, &message, err);
+        if (status == MC_OK && is_first)
+            status = mc_format_read(self->reader, self->arena, &message, err);
+        if (status == MC_OK && message.frames.count)
+            note_message(self, index, &message);
+        has_more = is_first || message.frames.count;
         mc_msg_clear(&message.topic);
         mc_msg_clear(&message.frames);
         MC_TRY(status);
     }
+    return MC_OK;
+}
+
+static mc_status read_all(mc_arena *arena, mc_format_reader *reader, mc_msg *messages, size_t count,
+                          mc_stream_guess *out, mc_error *err) {
+    trial self = {.arena = arena, .reader = reader, .guess = out};
+    out->vlen = 0;
+    for (size_t i = 0; i < count; i++)
+        MC_TRY(read_one(&self, i, &messages[i], err));
     return MC_OK;
 }
 
@@ -108,8 +145,9 @@ static const char *with_largest_choice(mc_arena *arena, const char *keys, mc_val
     return mc_yaml_with_key(arena, keys, "pick", mc_map_get(best, "pick"));
 }
 
-/* Where messages carry their offset in items, too wide a dtype shows as a gap. Where they do not,
- * only bytes are sure to fit the messages that are yet to come. */
+/* Where messages carry their offset in items, too wide a dtype shows as a gap, and an offset that
+ * rises too little shows items that are vectors. Where they do not, only bytes are sure to fit the
+ * messages that are yet to come. */
 static mc_status try_dtypes(mc_arena *arena, const mc_stream_format *format, const char *keys,
                             mc_msg *messages, size_t count, mc_stream_guess *out, mc_error *err) {
     static const char *const dtypes[] = {"complex64", "float32", "int16", "uint8"};
@@ -120,7 +158,10 @@ static mc_status try_dtypes(mc_arena *arena, const mc_stream_format *format, con
         bool is_gapless;
         status = try_keys(arena, text_of(arena, "%s, dtype: %s", keys, dtypes[i]), messages, count,
                           out, &is_gapless, err);
-        if (status == MC_OK && is_gapless)
+        if (status == MC_OK && is_gapless && out->vlen > 1)
+            status = try_keys(arena, mc_yaml_with_key(arena, out->keys, "vlen", mc_int(out->vlen)),
+                              messages, count, out, &is_gapless, err);
+        if (status == MC_OK && is_gapless && out->vlen)
             break;
     }
     return status;

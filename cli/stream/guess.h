@@ -12,6 +12,7 @@ typedef struct {
     mc_value choices; /* as in mc_format_guess_result */
     size_t shown;     /* the first message that has an `x`, or else 0 */
     mc_value x, meta; /* of that message; `x` is text, such as "uint16[4, 4]" */
+    int64_t vlen;     /* the values in each of the items that offsets count, or 0 */
 } mc_stream_guess;
 
 mc_status mc_stream_guess_keys(mc_arena *arena, mc_msg *messages, size_t count,

@@ -215,8 +215,21 @@ def karabo(**arrays):
     return frames
 
 
-def tagged(number):
-    return [b"\xf0\x5f\x01" + struct.pack("<QQ", 4 * number, 0) + np.ones(4, "f4").tobytes()]
+def tagged(number, values=4):
+    return [b"\xf0\x5f\x01" + struct.pack("<QQ", 4 * number, 0) + np.ones(values, "f4").tobytes()]
+
+
+def dectris(*heads):
+    """One ZeroMQ message, with an image after these."""
+    about = {"htype": "dimage_d-1.0", "shape": [3, 2], "type": "uint16", "encoding": "<"}
+    frames = [json.dumps(head).encode() for head in (*heads, {"htype": "dimage-1.0"}, about)]
+    return [*frames, IMAGE.tobytes(), b"{}"]
+
+
+def bsread():
+    channels = [{"name": "A:B", "type": "uint16", "shape": [3, 2]}]
+    heads = [{"htype": "bsr_m-1.1", "pulse_id": 4}, {"htype": "bsr_d-1.1", "channels": channels}]
+    return [*(json.dumps(head).encode() for head in heads), IMAGE.tobytes(), bytes(16)]
 
 
 @pytest.mark.parametrize(
@@ -226,10 +239,23 @@ def tagged(number):
         ([[message(IMAGE, n=5)]] * 2, "meta.n: 5", IMAGE),
         ([karabo(small=IMAGE[0], large=IMAGE)] * 2, "small", IMAGE),
         ([tagged(0), tagged(1)], "format: gnuradio, dtype: float32", np.ones(4, "f4")),
+        ([tagged(0, 12), tagged(1, 12)], "dtype: float32, vlen: 3", np.ones(12, "f4")),
+        ([dectris(), dectris({"htype": "dseries_end-1.0"})], "x: uint16[2, 3]", IMAGE),
+        ([bsread()] * 2, "meta.pulse_id: 4", IMAGE),
         ([[b"\x01\x02\x03"]] * 2, "01 02 03", np.array([1, 2, 3], "u1")),
         ([[json_header(), b"short"]] * 2, "format: frames", None),
     ],
-    ids=["pyzmq", "meshcast", "karabo", "gnuradio", "raw", "malformed"],
+    ids=[
+        "pyzmq",
+        "meshcast",
+        "karabo",
+        "gnuradio",
+        "vectors",
+        "dectris",
+        "bsread",
+        "raw",
+        "malformed",
+    ],
 )
 def test_peek_prints_a_line_that_reads_the_stream(scene, tmp_path, messages, shown, x):
     peeker = scene.start("peek", scene.endpoint, "--socket", "pull", "--count", "2", "--bind")

@@ -1,6 +1,6 @@
 /* The recipe of pyzmq's manual: a JSON header, then the array's bytes. imagezmq sends that, with
  * a `msg` in the header, and so does PSI's Array-1.0, with `type` in place of `dtype`. */
-#include "broker/pipeline/formats/format.h"
+#include "broker/pipeline/formats/parts/fields.h"
 #include "codec/msgpack/tensor_map.h"
 #include "codec/value/json.h"
 
@@ -37,7 +37,7 @@ static mc_status read_message(mc_format_reader *reader, mc_arena *arena, mc_stre
     if (frames[0].size > MOST_HEADER_BYTES)
         return mc_fail(err, MC_TOO_LARGE, "the JSON frame has more than %d bytes",
                        MOST_HEADER_BYTES);
-    MC_TRY(mc_json_decode(arena, frames[0], &header, err));
+    MC_TRY(mc_in_frame(0, mc_json_decode(arena, frames[0], &header, err), err));
     mc_value shape = mc_map_get(header, "shape");
     bool is_array_1_0 = mc_map_get(header, "dtype").kind == MC_NIL && shape.kind != MC_NIL;
     const char *dtype_key = is_array_1_0 ? "type" : "dtype";

@@ -89,4 +89,5 @@ pipelines:
       - {socket: push, bind: "tcp://127.0.0.1:*", format: pyzmq, when: "peak < 100"}
       - {socket: pub, bind: "tcp://127.0.0.1:*", format: meshcast, when_full: latest, max_hz: 5}
       # - {file: "run-{run}.npy", overwrite: true}   # in data_dir; {run} comes from `meta`
+      # - {file: all.mcrec, append: true}            # goes on after a restart
     errors: {socket: push, bind: "tcp://127.0.0.1:*"}

@@ -45,7 +45,7 @@ typedef struct {
 typedef struct {
     const char *path; /* a path template in data_dir, or NULL for a socket */
     mc_file_kind kind;
-    bool overwrite;
+    bool overwrite, append; /* at most one */
 } mc_file_config;
 
 typedef struct {

@@ -31,6 +31,7 @@ struct mc_tensor_file {
     size_t entry_count;
     const char **names; /* of the entries that are not scales */
     size_t name_count;
+    bool grows;        /* it is the .npy of an mc_npy_stack */
     bool has_tiled_mx; /* its metadata says that ComfyUI wrote MX scales */
     mc_scales_choice choice;
     mc_tensor_file *next_shard; /* where scales are looked for too */

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 enum { MAGIC_BYTES = sizeof MC_NPY_MAGIC - 1, MAX_HEADER = 1 << 20, NUMPY_DIMS = 64 };
 
@@ -107,6 +108,22 @@ static mc_status parse_entry(char *text, mc_file_entry *entry, mc_error *err) {
     return mc_tensor_init(&entry->tensor, dtype, fields.ndim, fields.shape, err);
 }
 
+/* A stack pads its header to the greatest size, which NumPy needs for no shape of real data. */
+static bool is_of_a_stack(const mc_tensor_file *file, const mc_file_entry *entry) {
+    return !file->unzip && entry->offset == MC_NPY_HEADER_BYTES && entry->tensor.ndim > 0 &&
+           !entry->big_endian && !entry->column_major;
+}
+
+/* Rows may have come since it was opened, and what follows the last that the header counts is
+ * being written, or was left by a kill. */
+static mc_status end_at_last_row(mc_tensor_file *file, int64_t end, mc_error *err) {
+    struct stat info;
+    if (fstat(file->fd, &info) != 0)
+        return mc_fail_system("read", err);
+    file->size = info.st_size < end ? info.st_size : end;
+    return MC_OK;
+}
+
 mc_status mc_npy_parse(mc_tensor_file *file, mc_error *err) {
     uint8_t version[2];
     MC_TRY(mc_file_read_at(file, MAGIC_BYTES, version, sizeof version, err));
@@ -132,7 +149,11 @@ mc_status mc_npy_parse(mc_tensor_file *file, mc_error *err) {
     mc_status status = parse_entry(text, entry, err);
     free(text);
     MC_TRY(status);
-    return mc_file_check_end(file, entry->offset + (int64_t)entry->tensor.data.size, err);
+    int64_t end = entry->offset + (int64_t)entry->tensor.data.size;
+    file->grows = is_of_a_stack(file, entry);
+    if (file->grows)
+        MC_TRY(end_at_last_row(file, end, err));
+    return mc_file_check_end(file, end, err);
 }
 
 /* ---- Writing ---- */

@@ -56,6 +56,14 @@ static mc_status read_path(mc_loader *in, const mc_yaml *node, void *section) {
     return MC_OK;
 }
 
+static mc_status check_append(mc_loader *in, const mc_yaml *node, void *section) {
+    (void)node;
+    const mc_file_config *file = section;
+    if (file->append && file->overwrite)
+        return mc_config_fault(in, "give append or overwrite, not both");
+    return MC_OK;
+}
+
 const mc_config_key mc_file_keys[] = {
     {.name = "file",
      .read = read_path,
@@ -64,7 +72,14 @@ const mc_config_key mc_file_keys[] = {
      .help = "in place of `socket`: a `.npy` that [grows](outputs.md#files), or a `.mcrec` "
              "recording in any `format`. `{NAME}` takes a value from `meta`"},
     {.name = "overwrite",
+     .is_live = true,
      MC_BOOL_FIELD(mc_file_config, overwrite),
      .default_text = "false",
      .help = "replaces a file that was there before"},
+    {.name = "append",
+     .is_live = true,
+     MC_BOOL_FIELD(mc_file_config, append),
+     .read = check_append,
+     .default_text = "false",
+     .help = "adds to a file that was there before, after its last whole message"},
     {0}};

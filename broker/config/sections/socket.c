@@ -321,6 +321,7 @@ static mc_status read_when(mc_loader *in, const mc_yaml *node, void *section) {
 
 const mc_config_key mc_output_keys[] = {
     {.name = "when",
+     .is_live = true,
      .read = read_when,
      .takes = "a [condition](pipelines.md#conditions)",
      .help = "it takes only the messages whose `meta` makes this true. Not for `errors`"},
@@ -390,5 +391,9 @@ mc_status mc_config_output(mc_loader *in, const mc_yaml *node, bool for_errors,
     if (is_file && (out->when_full != MC_WHEN_FULL_WAIT || out->max_hz > 0))
         return mc_config_fault(in,
                                "a file takes every message; when_full and max_hz are for sockets");
+    if (out->when_full == MC_WHEN_FULL_LATEST && out->max_hz == 0 &&
+        (out->socket.pattern == MC_PATTERN_PUSH_PULL || out->socket.pattern == MC_PATTERN_PUB_SUB))
+        mc_config_warn(in, "when_full: latest cannot see the viewer's own queue, where frames grow "
+                           "old; set max_hz to the viewer's rate, or use socket: rep");
     return MC_OK;
 }

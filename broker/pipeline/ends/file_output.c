@@ -52,6 +52,13 @@ static mc_status write_failure(mc_output_port *port, mc_stream_message *message,
     return mc_output_write_failure(port, message, failure, detail, out, err);
 }
 
+static mc_existing_file existing_of(const file_output *output) {
+    const mc_file_config *config = &output->base.config->file;
+    if (config->append)
+        return MC_EXISTING_APPEND;
+    return config->overwrite ? MC_EXISTING_OVERWRITE : MC_EXISTING_KEEP;
+}
+
 static mc_offer start_writing(file_output *output, mc_msg *written, mc_error *err) {
     mc_msg copy = {0};
     if (mc_msg_share(written, &copy, err)) {
@@ -59,7 +66,7 @@ static mc_offer start_writing(file_output *output, mc_msg *written, mc_error *er
         return MC_OFFER_FAILED;
     }
     output->writing = mc_bytes_ref(*mc_msg_frames(written));
-    mc_file_writer_start(output->writer, &copy);
+    mc_file_writer_start(output->writer, &copy, existing_of(output));
     return MC_OFFER_FULL;
 }
 
@@ -120,10 +127,10 @@ static void destroy(mc_pipeline_output *base, int64_t until_ms) {
 /* A file whose name is known now is refused now, and not at each message. */
 static mc_status start_writer(file_output *output, const char *data_dir, mc_error *err) {
     const mc_file_config *config = &output->base.config->file;
-    mc_file_set *set = mc_file_set_new(data_dir, config);
+    mc_file_set *set = mc_file_set_new(data_dir, config->kind);
     mc_status status = set ? MC_OK : mc_fail_memory(err);
     if (status == MC_OK && mc_path_template_is_fixed(config->path))
-        status = mc_file_set_check(set, config->path, err);
+        status = mc_file_set_check(set, config->path, existing_of(output), err);
     if (status == MC_OK)
         status = mc_file_writer_new(&set, &output->writer, err);
     mc_file_set_destroy(&set);

@@ -16,7 +16,9 @@ mc_status mc_growing_file_check_absent(const char *path, mc_error *err) {
     if (lstat(path, &(struct stat){0}) != 0)
         return MC_OK;
     return mc_file_prefix_error(
-        mc_fail(err, MC_DENIED, "exists, and is replaced only with overwrite"), path, err);
+        mc_fail(err, MC_DENIED,
+                "exists; `append: true` adds to it, and `overwrite: true` replaces it"),
+        path, err);
 }
 
 mc_status mc_growing_file_create(mc_growing_file *file, const char *path, bool overwrite,
@@ -47,6 +49,36 @@ mc_status mc_growing_file_create(mc_growing_file *file, const char *path, bool o
     return MC_OK;
 }
 
+static mc_status open_existing(mc_growing_file *file, FILE **contents, mc_error *err) {
+    struct stat info;
+    file->fd = open(file->path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (file->fd < 0 || fstat(file->fd, &info) != 0)
+        return mc_fail_system("open it", err);
+    if (!S_ISREG(info.st_mode))
+        return mc_fail(err, MC_BAD_ARGUMENT, "is not a regular file");
+    file->inode = info.st_ino;
+    file->size = file->end = info.st_size;
+    *contents = fopen(file->path, "rbe");
+    return *contents ? MC_OK : mc_fail_system("read", err);
+}
+
+mc_status mc_growing_file_open(mc_growing_file *file, const char *path, FILE **contents,
+                               mc_error *err) {
+    assert(!file->path);
+    file->path = strdup(path);
+    mc_status status = file->path ? open_existing(file, contents, err) : mc_fail_memory(err);
+    if (status)
+        mc_growing_file_close(file);
+    return mc_file_prefix_error(status, path, err);
+}
+
+mc_status mc_growing_file_cut(mc_growing_file *file, int64_t size, mc_error *err) {
+    if (size < file->size && ftruncate(file->fd, size) != 0)
+        return fail_system(file->path, "cut off its unfinished end", err);
+    file->size = file->end = size;
+    return MC_OK;
+}
+
 void mc_growing_file_suspend(mc_growing_file *file) {
     if (file->path && file->fd >= 0)
         close(file->fd);
@@ -65,10 +97,11 @@ void mc_growing_file_remove(mc_growing_file *file) {
     mc_growing_file_close(file);
 }
 
-static mc_status resume(mc_growing_file *file, mc_error *err) {
+static mc_status begin_record(mc_growing_file *file, mc_error *err) {
     struct stat info;
     /* O_NONBLOCK, in case a pipe has taken its name. */
-    file->fd = open(file->path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (file->fd < 0)
+        file->fd = open(file->path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (file->fd < 0)
         return mc_fail_system("open it again", err);
     if (fstat(file->fd, &info) == 0 && info.st_ino == file->inode && info.st_size == file->size)
@@ -79,8 +112,8 @@ static mc_status resume(mc_growing_file *file, mc_error *err) {
 
 mc_status mc_growing_file_add(mc_growing_file *file, const void *data, size_t size, mc_error *err) {
     assert(file->path);
-    if (file->fd < 0)
-        MC_TRY(mc_file_prefix_error(resume(file, err), file->path, err));
+    if (file->end == file->size)
+        MC_TRY(mc_file_prefix_error(begin_record(file, err), file->path, err));
     int64_t offset = file->end;
     file->end += (int64_t)size;
     mc_bytes bytes = {.data = (uint8_t *)data, .size = size};

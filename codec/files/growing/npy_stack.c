@@ -3,6 +3,7 @@
 #include "codec/files/file_format.h"
 #include "codec/value/json.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 
@@ -62,6 +63,57 @@ static mc_status create(mc_npy_stack *stack, const char *path, bool overwrite, c
     MC_TRY(mc_growing_file_create(&stack->rows, path, overwrite, err));
     MC_TRY(mc_growing_file_add(&stack->rows, header, sizeof header, err));
     return mc_growing_file_create(&stack->lines, lines_path_of(path).text, overwrite, err);
+}
+
+static mc_status reopen_rows(mc_npy_stack *stack, const char *path, mc_error *err) {
+    FILE *stream;
+    mc_tensor_file *file;
+    MC_TRY(mc_growing_file_open(&stack->rows, path, &stream, err));
+    int fd = fcntl(fileno(stream), F_DUPFD_CLOEXEC, 0);
+    fclose(stream);
+    MC_TRY(mc_tensor_file_open(fd, path, &file, err));
+    bool grows = file->grows;
+    if (grows)
+        stack->whole = file->entries->tensor;
+    mc_tensor_file_close(&file);
+    if (grows)
+        return MC_OK;
+    return mc_file_prefix_error(
+        mc_fail(err, MC_BAD_ARGUMENT, "was not written by a pipeline, so it cannot grow"), path,
+        err);
+}
+
+/* Gives the bytes of the lines that have a row. */
+static mc_status reopen_lines(mc_npy_stack *stack, const char *path, int64_t *bytes,
+                              mc_error *err) {
+    FILE *stream;
+    int64_t count = 0, rows = stack->whole.shape[0];
+    MC_TRY(mc_growing_file_open(&stack->lines, path, &stream, err));
+    for (int byte; count < rows && (byte = getc_unlocked(stream)) != EOF; ++*bytes)
+        count += byte == '\n';
+    fclose(stream);
+    if (count == rows)
+        return MC_OK;
+    return mc_file_prefix_error(mc_fail(err, MC_BAD_ARGUMENT,
+                                        "has %lld lines, and its .npy has %lld rows",
+                                        (long long)count, (long long)rows),
+                                path, err);
+}
+
+static mc_status reopen(mc_npy_stack *stack, const char *path, mc_error *err) {
+    int64_t line_bytes = 0;
+    MC_TRY(reopen_rows(stack, path, err));
+    MC_TRY(reopen_lines(stack, lines_path_of(path).text, &line_bytes, err));
+    int64_t row_bytes = MC_NPY_HEADER_BYTES + (int64_t)stack->whole.data.size;
+    MC_TRY(mc_growing_file_cut(&stack->rows, row_bytes, err));
+    return mc_growing_file_cut(&stack->lines, line_bytes, err);
+}
+
+mc_status mc_npy_stack_reopen(mc_npy_stack *stack, const char *path, mc_error *err) {
+    mc_status status = reopen(stack, path, err);
+    if (status)
+        mc_npy_stack_close(stack);
+    return status;
 }
 
 /* The header lies in one page, which the kernel writes whole or not at all. */

@@ -17,6 +17,10 @@ typedef struct {
 /* Fails if either file is there. `path` ends in .npy. */
 mc_status mc_npy_stack_check_absent(const char *path, mc_error *err);
 
+/* Opens the files that an earlier stack made, to go on after their last whole row. `stack` starts
+ * zeroed, and stays so after a failure. */
+mc_status mc_npy_stack_reopen(mc_npy_stack *stack, const char *path, mc_error *err);
+
 /* Adds a tensor or a number, and a map or nil. The first row makes the files, as
  * mc_growing_file_create does, and later ones must have its dtype and shape. After a failure the
  * files are as they were, or absent. */

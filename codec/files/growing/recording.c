@@ -1,6 +1,6 @@
 #include "codec/files/growing/recording.h"
 
-#include "codec/files/tensor_file.h"
+#include "codec/files/file_format.h"
 
 #include <msgpack.h>
 #include <time.h>
@@ -172,12 +172,19 @@ static mc_status take_number(mc_recording_reader *reader, const number_form *for
     return number > INT64_MAX ? fail_damaged(reader, form->noun, err) : MC_OK;
 }
 
+/* Without `frames` it passes over the bytes. */
 static mc_status take_frame(mc_recording_reader *reader, mc_msg *frames, mc_error *err) {
     int64_t size;
     mc_bytes frame;
     MC_TRY(take_number(reader, &a_frame, &size, err));
     if (size > reader->size - reader->at)
         return CUT_SHORT;
+    if (!frames) {
+        reader->at += size;
+        return fseeko(reader->stream, size, SEEK_CUR) == 0
+                   ? MC_OK
+                   : mc_fail(err, MC_FAILED, "cannot read: %m");
+    }
     if (!mc_bytes_alloc((size_t)size, &frame))
         return mc_fail_memory(err);
     MC_TRY(mc_msg_add(frames, frame, err));
@@ -210,4 +217,27 @@ mc_status mc_recording_next(mc_recording_reader *reader, int64_t *time_ns, mc_ms
     mc_msg_clear(frames);
     reader->at = reader->size;
     return status == CUT_SHORT ? MC_OK : status;
+}
+
+/* ---- Going on with an earlier one ---- */
+
+static mc_status find_end(mc_recording_reader *reader, FILE *stream, mc_error *err) {
+    mc_status status;
+    MC_TRY(mc_recording_open(reader, stream, err));
+    while ((status = take_message(reader, &(int64_t){0}, NULL, err)) == MC_OK)
+        reader->offset = reader->at;
+    return status == CUT_SHORT ? MC_OK : status;
+}
+
+mc_status mc_recording_reopen(mc_growing_file *file, const char *path, mc_error *err) {
+    FILE *stream;
+    mc_recording_reader reader;
+    MC_TRY(mc_growing_file_open(file, path, &stream, err));
+    mc_status status = mc_file_prefix_error(find_end(&reader, stream, err), path, err);
+    fclose(stream);
+    if (status == MC_OK)
+        status = mc_growing_file_cut(file, reader.offset, err);
+    if (status)
+        mc_growing_file_close(file);
+    return status;
 }

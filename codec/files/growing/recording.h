@@ -15,6 +15,9 @@
 mc_status mc_recording_create(mc_growing_file *file, const char *path, bool overwrite,
                               mc_error *err);
 
+/* Opens a recording that is there, to go on after its last whole message. */
+mc_status mc_recording_reopen(mc_growing_file *file, const char *path, mc_error *err);
+
 /* After a failure the file is as it was. */
 mc_status mc_recording_add(mc_growing_file *file, int64_t time_ns, mc_msg *frames, mc_error *err);
 

@@ -8,7 +8,7 @@ import subprocess
 import msgpack
 import numpy as np
 import pytest
-from harness import eventually, mesh, tensor
+from harness import array, eventually, mesh, tensor
 from secured import run
 from stream_ends import number_of, numbered, pipeline
 from streams import message, port, unpack
@@ -123,6 +123,72 @@ def test_nothing_is_overwritten_unasked(tmp_path, file, there):
     assert len(load(old.with_suffix(".npy"))[1] if file == "npy" else recorded(old)) == 1
 
 
+def test_append_goes_on_after_what_a_kill_has_left(tmp_path):
+    to = [{"file": "x.npy", "append": True}, {"file": "{run}.mcrec", "append": True}]
+    for number in range(3):
+        with pipeline(tmp_path, to=to) as streams:
+            streams.producer().send(numbered(number, run="x"))
+            streams.wait_for(out=1)
+            for ending, part in [
+                ("npy", bytes(9)),
+                ("jsonl", b"{"),
+                ("mcrec", b"\x92\x01\x91\xc4~"),
+            ]:
+                with open(tmp_path / f"data/x.{ending}", "ab") as file:
+                    file.write(part)
+            loaded = streams.client().call(
+                "tensor.load", {"path": "x.npy"}, select="?", mode="first"
+            )
+            assert array(loaded)[:, 0].tolist() == list(range(number + 1))
+    lines = (tmp_path / "data/x.jsonl").read_text().splitlines()
+    assert [json.loads(line)["n"] for line in lines[:-1]] == [0, 1, 2]
+    assert list(map(number_of, recorded(tmp_path / "data/x.mcrec"))) == [0, 1, 2]
+
+
+def test_append_leaves_alone_what_it_cannot_go_on_with(tmp_path):
+    data, to = tmp_path / "data", {"file": "{name}.npy", "append": True}
+    with pipeline(tmp_path, to=to) as streams:
+        for name in ("narrow", "short"):
+            streams.producer().send(numbered(0, size=3, name=name))
+        streams.wait_for(out=2)
+    (data / "short.jsonl").write_text("")
+    np.save(data / "foreign.npy", np.zeros((1, 4), np.int32))
+    (data / "link.npy").symlink_to("narrow.npy")
+    before = {path: path.read_bytes() for path in data.iterdir()}
+    causes = {"narrow": "rows are int32[3]", "short": "has 0 lines", "foreign": "cannot grow"}
+    with pipeline(tmp_path, to=to, errors=port("push")) as streams:
+        producer, errors = streams.producer(), streams.errors()
+        for name, cause in (causes | {"link": "symbolic link"}).items():
+            producer.send(numbered(1, name=name))
+            assert cause in next_error(errors)
+    assert before == {path: path.read_bytes() for path in data.iterdir()}
+
+
+def test_a_file_that_another_program_writes_is_given_up(tmp_path):
+    with pipeline(tmp_path, to={"file": "x.mcrec"}, errors=port("push")) as streams:
+        streams.producer().send(numbered(0))
+        streams.wait_for(out=1)
+        (tmp_path / "data/x.mcrec").write_text("other")
+        streams.producer().send(numbered(1))
+        assert "changed by another program" in next_error(streams.errors())
+    assert (tmp_path / "data/x.mcrec").read_text() == "other"
+
+
+def test_a_reload_of_an_outputs_rules_keeps_its_file(tmp_path):
+    with pipeline(tmp_path, to={"file": "x.npy", "when": "n >= 0", "overwrite": False}) as streams:
+        config, producer = tmp_path / "mesh.yaml", streams.producer()
+        for number, (old, new) in enumerate(
+            [("n >= 0", "n >= 1"), ("false", "true"), ("n >= 1", "n >= 2")]
+        ):
+            producer.send(numbered(number))
+            streams.wait_for(out=number + 1)
+            config.write_text(config.read_text().replace(old, new))
+            streams.client().call("broker.reload")
+        producer.send(numbered(3))
+        streams.wait_for(out=4)
+    assert load(tmp_path / "data/x.npy")[0][:, 0].tolist() == [0, 1, 2, 3]
+
+
 def test_a_file_that_is_moved_away_is_started_anew(tmp_path):
     with pipeline(tmp_path, to={"file": "x.mcrec"}) as streams:
         for number in range(2):
@@ -193,6 +259,7 @@ def test_a_full_disk_leaves_whole_messages(tmp_path, ending, cause):
         ({"to": {"file": "x.npy", "socket": "push"}}, "socket needs an output of its own"),
         ({"to": {"file": "x.npy", "when_full": "drop"}}, "a file takes every message"),
         ({"to": [{"file": "x.npy"}] * 2}, "writes it already"),
+        ({"to": {"file": "x.npy", "append": True, "overwrite": True}}, "not both"),
         ({"errors": {"file": "x.npy"}}, "must end in .mcrec"),
         ({"to": port("push", overwrite=True)}, "overwrite needs file"),
         ({"to": port("push", max_hz=0)}, "max_hz must be"),

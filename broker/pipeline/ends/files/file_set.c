@@ -21,7 +21,6 @@ typedef struct made_file {
 
 struct mc_file_set {
     mc_file_kind kind;
-    bool overwrite;
     made_file *all;  /* by name, and the oldest first */
     made_file *open; /* the most recently written first */
     size_t open_count;
@@ -30,12 +29,11 @@ struct mc_file_set {
     char data_dir[];
 };
 
-mc_file_set *mc_file_set_new(const char *data_dir, const mc_file_config *config) {
+mc_file_set *mc_file_set_new(const char *data_dir, mc_file_kind kind) {
     mc_file_set *set = calloc(1, sizeof *set + strlen(data_dir) + 1);
     if (!set)
         return NULL;
-    set->kind = config->kind;
-    set->overwrite = config->overwrite;
+    set->kind = kind;
     set->started = time(NULL);
     memcpy(set->data_dir, data_dir, strlen(data_dir) + 1);
     return set;
@@ -93,10 +91,11 @@ static mc_status locate(const mc_file_set *set, const char *name, char path[PATH
     return mc_path_join(real, slash ? slash + 1 : name, path, err);
 }
 
-mc_status mc_file_set_check(const mc_file_set *set, const char *name, mc_error *err) {
+mc_status mc_file_set_check(const mc_file_set *set, const char *name, mc_existing_file existing,
+                            mc_error *err) {
     char path[PATH_MAX];
     MC_TRY(locate(set, name, path, err));
-    if (set->overwrite)
+    if (existing != MC_EXISTING_KEEP)
         return MC_OK;
     return set->kind == MC_FILE_NPY ? mc_npy_stack_check_absent(path, err)
                                     : mc_growing_file_check_absent(path, err);
@@ -125,21 +124,30 @@ static mc_status add_row(made_file *file, const char *path, bool overwrite, mc_m
     return status;
 }
 
-static mc_status add_to(mc_file_set *set, made_file *file, mc_msg *frames, mc_error *err) {
+/* Opens the file if it is there to be appended to. Otherwise its first message will make it. */
+static mc_status prepare(const mc_file_set *set, made_file *file, mc_existing_file existing,
+                         char path[PATH_MAX], mc_error *err) {
+    MC_TRY(locate(set, file->name, path, err));
+    if (existing == MC_EXISTING_APPEND && lstat(path, &(struct stat){0}) == 0)
+        return set->kind == MC_FILE_NPY ? mc_npy_stack_reopen(&file->stack, path, err)
+                                        : mc_recording_reopen(&file->recording, path, err);
+    MC_TRY(refuse_forgotten(set, path, err));
+    return mc_path_make_folders(path, err);
+}
+
+static mc_status add_to(mc_file_set *set, made_file *file, mc_existing_file existing,
+                        mc_msg *frames, mc_error *err) {
     char new_path[PATH_MAX];
-    const char *path = path_of(file);
-    bool is_new = !path;
-    if (is_new) {
-        MC_TRY(locate(set, file->name, new_path, err));
-        MC_TRY(refuse_forgotten(set, new_path, err));
-        MC_TRY(mc_path_make_folders(new_path, err));
-        path = new_path;
-    }
+    bool overwrite = existing == MC_EXISTING_OVERWRITE;
+    if (!path_of(file))
+        MC_TRY(prepare(set, file, existing, new_path, err));
+    bool is_new = !path_of(file);
+    const char *path = is_new ? new_path : path_of(file);
     list_open(set, file);
     if (set->kind == MC_FILE_NPY)
-        return add_row(file, path, set->overwrite, frames, err);
+        return add_row(file, path, overwrite, frames, err);
     if (is_new)
-        MC_TRY(mc_recording_create(&file->recording, path, set->overwrite, err));
+        MC_TRY(mc_recording_create(&file->recording, path, overwrite, err));
     return mc_recording_add(&file->recording, mc_recording_now_ns(), frames, err);
 }
 
@@ -155,7 +163,8 @@ static made_file *remember(mc_file_set *set, const char *name) {
     return NULL;
 }
 
-mc_status mc_file_set_add(mc_file_set *set, const char *name, mc_msg *frames, mc_error *err) {
+mc_status mc_file_set_add(mc_file_set *set, const char *name, mc_existing_file existing,
+                          mc_msg *frames, mc_error *err) {
     made_file *file;
     HASH_FIND_STR(set->all, name, file);
     /* A file that has been moved away or deleted is started anew. */
@@ -167,7 +176,7 @@ mc_status mc_file_set_add(mc_file_set *set, const char *name, mc_msg *frames, mc
         file = remember(set, name);
     if (!file)
         return mc_fail_memory(err);
-    mc_status status = add_to(set, file, frames, err);
+    mc_status status = add_to(set, file, existing, frames, err);
     if (!path_of(file)) {
         forget(set, file);
     } else if (HASH_COUNT(set->all) > MOST_REMEMBERED) {

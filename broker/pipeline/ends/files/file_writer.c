@@ -15,6 +15,7 @@ struct mc_file_writer {
     pthread_cond_t changed;
     bool is_running, is_abandoned;
     mc_msg message;
+    mc_existing_file existing; /* for that message */
     mc_error outcome;
 };
 
@@ -43,7 +44,8 @@ static void *run(void *argument) {
         mc_bytes *frames = mc_msg_frames(&message);
         mc_msg rest = {.count = message.count - 1, .many = frames + 1}; /* a view */
         mc_error outcome;
-        outcome.code = mc_file_set_add(writer->set, (const char *)frames->data, &rest, &outcome);
+        outcome.code = mc_file_set_add(writer->set, (const char *)frames->data, writer->existing,
+                                       &rest, &outcome);
         mc_msg_clear(&message);
         pthread_mutex_lock(&writer->lock);
         writer->outcome = outcome;
@@ -109,10 +111,11 @@ void mc_file_writer_acknowledge(mc_file_writer *writer) {
     eventfd_read(writer->done_fd, &(eventfd_t){0});
 }
 
-void mc_file_writer_start(mc_file_writer *writer, mc_msg *message) {
+void mc_file_writer_start(mc_file_writer *writer, mc_msg *message, mc_existing_file existing) {
     pthread_mutex_lock(&writer->lock);
     assert(!writer->is_running && message->count > 1);
     writer->message = mc_msg_take(message);
+    writer->existing = existing;
     writer->is_running = true;
     pthread_mutex_unlock(&writer->lock);
     pthread_cond_signal(&writer->changed);

@@ -17,7 +17,7 @@ int mc_file_writer_fd(const mc_file_writer *writer);
 void mc_file_writer_acknowledge(mc_file_writer *writer);
 
 /* Takes the message, whose first frame is the file's name, terminated. No write may be running. */
-void mc_file_writer_start(mc_file_writer *writer, mc_msg *message);
+void mc_file_writer_start(mc_file_writer *writer, mc_msg *message, mc_existing_file existing);
 
 /* False while a write is running. Otherwise `outcome` is that of the last one. */
 bool mc_file_writer_is_done(mc_file_writer *writer, mc_error *outcome);

@@ -47,7 +47,7 @@ def test_the_releases_own_tests_pass(release, file, tmp_path):
 
 def test_the_releases_python_programs_run_on_todays_package(release, tmp_path):
     """Those tests take the package from their own tree, so they are copied into another."""
-    shutil.copytree(release.source / "tests" / "e2e", tmp_path / "tests" / "e2e")
+    shutil.copytree(release.source / "tests", tmp_path / "tests")
     shutil.copy(release.source / "pyproject.toml", tmp_path)
     for name in "examples", "docs":
         (tmp_path / name).symlink_to(release.source / name)

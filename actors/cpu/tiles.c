@@ -1,5 +1,7 @@
 #include "actors/cpu/tiles.h"
 
+#include "actors/cpu/transpose.h"
+
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
@@ -152,7 +154,8 @@ void mc_tile_move(const mc_tile *to, const mc_tile *from) {
     uint64_t buffer[MC_TILE_ELEMENTS];
     mc_tile staged = dense_like(&columns, buffer);
     move_rows(staged, columns);
-    move_rows(*to, flipped(&staged));
+    if (!has_dense_rows(to) || !mc_tile_transpose(to, &staged))
+        move_rows(*to, flipped(&staged));
 }
 
 const void *mc_tile_gather(const mc_tile *tile, void *buffer) {

@@ -199,7 +199,7 @@ static void measure_elementwise(void) {
                                .to_dtype = dtype,
                                .to_strides = {SIDE, 1}}};
         if (begin("copy", "transposed", dtype))
-            measure(job, 0);
+            measure(job, 0.6);
         job.copy = (mc_copy_job){.ndim = 1,
                                  .shape = {COUNT},
                                  .from = inputs[wide[!i]],
@@ -245,7 +245,7 @@ static void measure_linears(void) {
     static const int heights[] = {4, 8, 32, 64, 128};
     const recipe *rowwise = &recipes[2];
     for (size_t i = 0; i < sizeof heights / sizeof *heights; i++)
-        measure_linear(heights[i], SIDE, rowwise, 0);
+        measure_linear(heights[i], SIDE, rowwise, heights[i] == 128 ? 0.95 : 0);
     measure_linear(1024, 1024, rowwise, 0);
 }
 

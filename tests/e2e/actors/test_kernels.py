@@ -219,3 +219,10 @@ def test_a_gpu_warning_names_its_worker(up, launch):
     for rank in (0, 1):
         warning = f"worker main/{rank}: cuda:0: warning: cuBLASLt refuses"
         eventually(lambda text=warning: text in broker.log())
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "int64"])
+@pytest.mark.parametrize("shape", [(2, 80, 144), (1, 69, 131)], ids=["whole vectors", "ragged"])
+def test_a_transpose_equals_numpys(client, dtype, shape):
+    x = np.random.default_rng(0).integers(0, 1 << 15, shape).astype(dtype)
+    assert one(client, "permute", x=tensor(x), axes=[0, 2, 1]) == tensor(x.transpose(0, 2, 1))

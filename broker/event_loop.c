@@ -50,6 +50,10 @@ mc_status mc_event_loop_make_room(mc_event_loop *loop, const mc_config *config, 
     if (!sources)
         return mc_fail_memory(err);
     loop->sources = sources;
+    struct pollfd *descriptors = reallocarray(loop->descriptors, count, sizeof *descriptors);
+    if (!descriptors)
+        return mc_fail_memory(err);
+    loop->descriptors = descriptors;
     return MC_OK;
 }
 
@@ -103,6 +107,7 @@ void mc_event_loop_close(mc_event_loop *loop) {
     mc_shm_server_close(&loop->shm);
     mc_shm_trim();
     free(loop->sources);
+    free(loop->descriptors);
 }
 
 static void send_to_client(mc_event_loop *loop, mc_action *action) {
@@ -278,7 +283,7 @@ static void serve_sources(mc_event_loop *loop, owner_pipe *owner, int64_t until_
     sources[RELOAD] = (zmq_pollitem_t){NULL, mc_reloader_fd(&loop->reloader), ZMQ_POLLIN};
     size_t count = OWN_SOURCES + mc_pipelines_sources(&loop->pipelines, sources + OWN_SOURCES);
     int64_t wait_ms = until_ms > loop->now_ms ? until_ms - loop->now_ms : 0;
-    if (zmq_poll(sources, (int)count, mc_sooner(wait_ms, INT32_MAX)) <= 0)
+    if (!mc_poll_sources(sources, loop->descriptors, count, (int)mc_sooner(wait_ms, INT32_MAX)))
         return;
     read_clock(loop);
     mc_pipelines_polled(&loop->pipelines, sources + OWN_SOURCES);

@@ -6,6 +6,7 @@
 #include "broker/core/core.h"
 #include "broker/io/client_socket.h"
 #include "broker/io/outbox.h"
+#include "broker/io/poll_sources.h"
 #include "broker/io/shm_server.h"
 #include "broker/io/sockets.h"
 #include "broker/launch/launcher.h"
@@ -24,6 +25,7 @@ typedef struct mc_event_loop {
     mc_state_store *state; /* or NULL */
     mc_reloader reloader;
     zmq_pollitem_t *sources;
+    struct pollfd *descriptors; /* one for each source */
     int64_t now_ms, now_us, trim_at_ms, sweep_at_ms;
     int64_t cpu_us, measured_at_us; /* the thread's own clock, and when it was read */
     bool draining;                  /* and not yet told to cancel */

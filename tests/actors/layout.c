@@ -6,7 +6,8 @@ enum { ROUNDS = 8000 };
 
 static mc_status run_op(const char *op, mc_tensor x, mc_value args, mc_tensor *out) {
     mc_runtime runtime = {.actors = mc_builtin_actors_with(NULL)};
-    mc_call call = {&runtime, arena, "tensor", op, .slice = &(mc_slice){0}};
+    mc_call call = {
+        .runtime = &runtime, .arena = arena, .actor = "tensor", .op = op, .slice = &(mc_slice){0}};
     call.args = mc_map_with(arena, args, "x", mc_tensor_value(arena, &x));
     assert_ok(mc_cpu_backend_new(MC_CPU_PORTABLE, &runtime.backend, &err));
     mc_status status = mc_call_run(&call, &err);

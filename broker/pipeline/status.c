@@ -19,7 +19,7 @@ static mc_value step_names(const mc_pipeline_config *config, mc_arena *arena) {
         if (!config->step_rules[i].filter)
             snprintf(name, sizeof name, "%s.%s", mc_map_get(step, "actor").bytes,
                      mc_map_get(step, "op").bytes);
-        mc_list_add(&names, mc_str_copy(arena, name));
+        mc_list_add(&names, mc_str_clean(arena, name));
     }
     return names;
 }

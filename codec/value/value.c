@@ -9,6 +9,13 @@ mc_value mc_str_copy(mc_arena *arena, const char *text) {
     return mc_str(mc_arena_text(arena, text, strlen(text)));
 }
 
+mc_value mc_str_clean(mc_arena *arena, const char *text) {
+    char *copy = text ? mc_arena_text(arena, text, strlen(text)) : NULL;
+    if (copy)
+        mc_text_clean(copy);
+    return mc_str(copy);
+}
+
 mc_value mc_tensor_value(mc_arena *arena, const mc_tensor *tensor) {
     mc_tensor *copy = mc_arena_alloc(arena, 1, sizeof *copy);
     if (!copy)

@@ -96,6 +96,9 @@ static inline mc_value mc_map_over(mc_pair *pairs, size_t count) {
     mc_map_over((mc_pair[]){__VA_ARGS__}, sizeof((mc_pair[]){__VA_ARGS__}) / sizeof(mc_pair))
 
 mc_value mc_str_copy(mc_arena *arena, const char *text);
+/* A copy for showing, by mc_text_clean, of a path or another text that may not be UTF-8. NULL is
+ * nil. */
+mc_value mc_str_clean(mc_arena *arena, const char *text);
 mc_value mc_tensor_value(mc_arena *arena, const mc_tensor *tensor);
 mc_value mc_int_list(mc_arena *arena, const int64_t *items, size_t count);
 

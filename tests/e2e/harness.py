@@ -133,7 +133,7 @@ class Broker:
         self.endpoint = line.split()[1]
 
     def log(self):
-        return (self.folder / "log").read_text()
+        return (self.folder / "log").read_text(errors="replace")
 
     def client(self, kind=zmq.DEALER, **options):
         self.clients.append(Client(self.endpoint, kind, **options))

@@ -1,6 +1,7 @@
 /* The config's file, and the keys of its top level. */
 #include "broker/config/sections/sections.h"
 #include "broker/config/variables.h"
+#include "codec/base/text.h"
 #include "codec/files/confine.h"
 #include "codec/files/path.h"
 #include "transport/endpoint.h"
@@ -109,9 +110,18 @@ static mc_status read_folder(mc_loader *in, const mc_yaml *node, const char *nam
     return MC_OK;
 }
 
+/* The welcome names it to the workers, as text. */
+static mc_status read_workers_folder(mc_loader *in, const mc_yaml *node, const char *name,
+                                     const char **out) {
+    MC_TRY(read_folder(in, node, name, out));
+    if (!mc_text_is_utf8(*out, strlen(*out)))
+        return mc_config_fault(in, "%s: the path %s is not UTF-8", name, *out);
+    return MC_OK;
+}
+
 static mc_status read_data_dir(mc_loader *in, const mc_yaml *node, void *section) {
     mc_config *config = section;
-    return read_folder(in, node, node->key, &config->data_dir);
+    return read_workers_folder(in, node, node->key, &config->data_dir);
 }
 
 static mc_status read_read_dirs(mc_loader *in, const mc_yaml *node, void *section) {
@@ -122,7 +132,7 @@ static mc_status read_read_dirs(mc_loader *in, const mc_yaml *node, void *sectio
     config->read_dirs = mc_list(in->arena, count);
     for (size_t i = 0; i < count; i++, item = item->next) {
         const char *path;
-        MC_TRY(read_folder(in, item, node->key, &path));
+        MC_TRY(read_workers_folder(in, item, node->key, &path));
         mc_list_add(&config->read_dirs, mc_str(path));
     }
     return MC_OK;

@@ -83,10 +83,16 @@ static void serve_and_count(mc_core *core, mc_requester *requester, const mc_byt
                             uint32_t count, mc_client_standing standing) {
     int64_t succeeded = core->counters.succeeded;
     mc_error err;
-    if (serve(core, requester, body, count, standing, &err))
+    mc_status status = serve(core, requester, body, count, standing, &err);
+    if (status)
         mc_reply_refusal(core, requester, &err);
-    else if (is_metrics_server(requester->client) && mc_is_broker_actor(requester->keys.actor) &&
-             core->counters.succeeded > succeeded) {
+    if (!is_metrics_server(requester->client))
+        return;
+    if (status) { /* such as a preview of a pipeline that has had no message */
+        core->counters.requests--;
+        core->counters.refused--;
+        core->counters.errors[err.code]--;
+    } else if (mc_is_broker_actor(requester->keys.actor) && core->counters.succeeded > succeeded) {
         core->counters.requests--;
         core->counters.succeeded--;
     }

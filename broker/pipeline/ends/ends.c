@@ -225,7 +225,7 @@ int64_t mc_ends_end_turn(mc_ends *ends, int64_t now_ms) {
 
 static mc_value output_status(const mc_pipeline_output *output, mc_arena *arena) {
     mc_value status = mc_map(arena, 4);
-    mc_map_add(&status, "endpoint", mc_str_copy(arena, output->name));
+    mc_map_add(&status, "endpoint", mc_str_clean(arena, output->name));
     mc_map_add(&status, "sent", mc_int(output->port.sent));
     mc_map_add(&status, "dropped", mc_int(output->port.dropped));
     if (output->port.filtered)
@@ -251,7 +251,7 @@ mc_value mc_ends_status(const mc_ends *ends, mc_arena *arena, mc_value status) {
     for (size_t i = 0; i < to_count; i++)
         mc_list_add(&to, output_status(ends->outputs[i], arena));
     mc_value errors = ends->ports.errors ? output_status(ends->outputs[to_count], arena) : mc_nil();
-    status = mc_map_with(arena, status, "from", mc_str(from));
+    status = mc_map_with(arena, status, "from", mc_str_clean(arena, from));
     status = mc_map_with(arena, status, "to", to);
     status = mc_map_with(arena, status, "errors_to", errors);
     return mc_map_with(arena, status, "sockets", socket_rows(ends, arena));

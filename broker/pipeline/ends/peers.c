@@ -343,11 +343,13 @@ mc_value mc_socket_row_value(const mc_socket_row *row, mc_arena *arena) {
     mc_value age = row->message_ms ? mc_int(zclock_mono() - row->message_ms) : mc_nil();
     return mc_value_copy(
         arena,
-        MC_MAP_OF(mc_entry("role", mc_str(row->role)), mc_entry("endpoint", mc_str(row->endpoint)),
+        MC_MAP_OF(mc_entry("role", mc_str(row->role)),
+                  mc_entry("endpoint", mc_str_clean(arena, row->endpoint)),
                   mc_entry("peers", row->peers), mc_entry("hang_ups", row->hang_ups),
-                  mc_entry("refused", row->refused), mc_entry("problem", mc_str(row->problem)),
-                  mc_entry("age_ms", age),
-                  mc_entry("last_error", mc_str(*row->last_error ? row->last_error : NULL))));
+                  mc_entry("refused", row->refused),
+                  mc_entry("problem", mc_str_clean(arena, row->problem)), mc_entry("age_ms", age),
+                  mc_entry("last_error",
+                           mc_str_clean(arena, *row->last_error ? row->last_error : NULL))));
 }
 
 void mc_peers_add_status(const mc_pipeline_socket *socket, mc_arena *arena, mc_value *rows) {

@@ -28,6 +28,8 @@ def preview(tmp_path_factory):
     """Sends a tensor through a pipeline, and gives what its preview is then."""
     with start(tmp_path_factory.mktemp("mesh"), preview=True) as streams:
         assert get(streams, "/preview/p") == (404, "no message has passed pipeline p yet\n")
+        counters = streams.control.call("broker.status")["counters"]
+        assert counters["refused"] == 0 and "not_found" not in counters
         producer = streams.producer()
 
         def of(x):
@@ -96,6 +98,22 @@ def test_the_json_has_the_steps_the_last_error_and_a_past(tmp_path):
         assert past["uptime_ms"] <= status["uptime_ms"] and past["meshes"]["main"]["waiting"] == 0
         assert get(streams, "/")[1] == (ROOT / "broker/metrics/page/index.html").read_text()
         assert get(streams, "/", "POST")[0] == 405
+
+
+def test_paths_that_are_not_utf8_leave_the_status_readable(tmp_path):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    folder.mkdir()
+    ends = {
+        "from": {"socket": "pull", "bind": "ipc://in"},
+        "to": {"socket": "push", "bind": "ipc://out"},
+    }
+    with start(folder, **ends) as streams:
+        status = json.loads(fetch(streams, "/status.json").body)["pipelines"]["p"]
+        assert status["from"].endswith("caf?/in") and status["from"] == streams.status()["from"]
+        assert get(streams, "/health") == (200, "ok\n")
+    (folder / "mesh.yaml").write_text("data_dir: data\n" + mesh("w=1"))
+    checked = subprocess.run([PROGRAM, "check", folder / "mesh.yaml"], capture_output=True)
+    assert checked.returncode and b"caf?/data is not UTF-8" in checked.stderr
 
 
 def test_the_page_answers_only_to_its_own_names(tmp_path):

@@ -29,6 +29,13 @@ mc_deferred_reply *mc_deferred_reply_new(mc_core *core, const mc_requester *requ
     return reply;
 }
 
+void mc_deferred_reply_set_deadline(mc_core *core, mc_deferred_reply *reply, int64_t deadline_ms) {
+    assert(!reply->is_answered);
+    DL_DELETE(core->clients.deferred, reply);
+    reply->deadline_ms = deadline_ms;
+    insert_by_deadline(&core->clients, reply);
+}
+
 void mc_deferred_reply_on_abandon(mc_deferred_reply *reply, mc_abandon_function *abandon,
                                   void *context) {
     reply->abandon = abandon;

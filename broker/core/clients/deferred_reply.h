@@ -27,6 +27,8 @@ typedef struct mc_deferred_reply {
 mc_deferred_reply *mc_deferred_reply_new(mc_core *core, const mc_requester *requester,
                                          const char *awaited);
 
+void mc_deferred_reply_set_deadline(mc_core *core, mc_deferred_reply *reply, int64_t deadline_ms);
+
 void mc_deferred_reply_on_abandon(mc_deferred_reply *reply, mc_abandon_function *abandon,
                                   void *context);
 

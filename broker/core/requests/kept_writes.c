@@ -41,7 +41,7 @@ mc_status mc_kept_write(mc_core *core, mc_request *request, mc_error *err) {
         free_change(core, change);
         return err->code;
     }
-    change->reply->deadline_ms = request->deadline_ms;
+    mc_deferred_reply_set_deadline(core, change->reply, request->deadline_ms);
     change->request = mc_request_ref(request);
     change->entry = mc_replay_log_propose(&core->replay_log, request);
     DL_APPEND(core->replay_log.changes, change);

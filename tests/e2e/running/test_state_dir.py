@@ -95,6 +95,14 @@ def test_kept_requests_come_back_in_order(tmp_path):
         assert names(broker.client()) == ["w", "cast", odd, "one", "big"]
 
 
+def test_a_kept_run_outlives_its_program(tmp_path):
+    program = "programs: {p: [{op: mul, args: {y: 2}}, {op: put, args: {out: a}}]}\n"
+    with Broker(tmp_path, config(more=program)) as broker:
+        broker.client().call("worker.run", {"program": "p", "x": tensor([1.0])}, keep="a")
+    with Broker(tmp_path, config()) as broker:
+        assert held(broker.client(), "a") == [[2.0]] * 2
+
+
 def test_no_kill_loses_an_acknowledged_request(tmp_path):
     dice = random.Random(os.environ.get("MESHCAST_SEED", 1))
     acknowledged, sent = {}, 0  # request n fills its name's tensor with n

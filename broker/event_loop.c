@@ -116,8 +116,21 @@ static void send_to_client(mc_event_loop *loop, mc_action *action) {
         mc_core_client_unreachable(loop->core, action->address);
 }
 
-static void perform(mc_event_loop *loop, mc_action *action) {
+static void start_worker(mc_event_loop *loop, const mc_action *action) {
     mc_error err;
+    mc_launch launch = {.worker = action->worker,
+                        .mesh = action->mesh,
+                        .rank = action->rank,
+                        .round = action->id,
+                        .wants_last_line = mc_core_worker_is_on_trial(loop->core, action->worker)};
+    if (mc_launcher_start(loop->launcher, &launch, &err) == MC_OK)
+        return;
+    mc_error_prefix(&err, "could not be started");
+    loop->eventful = true;
+    mc_core_worker_exited(loop->core, action->worker, err.text, loop->now_ms);
+}
+
+static void perform(mc_event_loop *loop, mc_action *action) {
     switch (action->kind) {
     case MC_TO_CLIENT:
         loop->trim_at_ms = loop->now_ms + IDLE_MS;
@@ -132,12 +145,7 @@ static void perform(mc_event_loop *loop, mc_action *action) {
         mc_outboxes_add(&loop->outboxes, action, loop->now_ms);
         break;
     case MC_START_WORKER:
-        if (mc_launcher_start(loop->launcher, action->worker, action->mesh, action->rank,
-                              action->id, &err)) {
-            mc_error_prefix(&err, "could not be started");
-            loop->eventful = true;
-            mc_core_worker_exited(loop->core, action->worker, err.text, loop->now_ms);
-        }
+        start_worker(loop, action);
         break;
     case MC_SEND_PROBE:
         if (!mc_io_probe_send(&loop->sockets.probe))
@@ -193,9 +201,11 @@ static void drain_socket(mc_event_loop *loop, mc_side side) {
 }
 
 static void reap_workers(mc_event_loop *loop) {
-    mc_error cause;
-    for (int32_t worker; mc_launcher_reap(loop->launcher, &worker, &cause);) {
-        mc_core_worker_exited(loop->core, worker, cause.text, loop->now_ms);
+    for (mc_worker_exit ended; mc_launcher_reap(loop->launcher, &ended);) {
+        if (*ended.last_line.text && mc_core_worker_is_on_trial(loop->core, ended.worker))
+            mc_error_set(&ended.cause, ended.cause.code, "%s, after it printed \"%s\"",
+                         ended.cause.text, ended.last_line.text);
+        mc_core_worker_exited(loop->core, ended.worker, ended.cause.text, loop->now_ms);
         perform_all(loop);
     }
 }

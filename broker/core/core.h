@@ -27,7 +27,7 @@ typedef struct {
     mc_action_kind kind;
     int32_t worker; /* -1 for a peer that has no rank */
     struct mc_pipeline *pipeline;
-    const mc_mesh_config *mesh; /* of a worker to start; it lasts until that has ended */
+    const mc_mesh_config *mesh; /* of a worker to start */
     int32_t rank;
     mc_log_level level;
     bool may_batch; /* the worker reads several records from one frame */
@@ -142,6 +142,9 @@ void mc_core_written(mc_core *core, const mc_error *fault, int64_t now_ms);
 /* A send failed. */
 void mc_core_client_unreachable(mc_core *core, mc_bytes address);
 void mc_core_worker_unreachable(mc_core *core, mc_bytes address, int64_t now_ms);
+
+/* Whether a restart or a reload waits for this worker, and would report its exit to a client. */
+bool mc_core_worker_is_on_trial(const mc_core *core, int32_t index);
 
 /* `cause` continues a sentence about the worker: "was killed by signal 9". */
 void mc_core_worker_exited(mc_core *core, int32_t index, const char *cause, int64_t now_ms);

@@ -1,6 +1,6 @@
 /* Each worker has a thread: its own, or one that waits for its process. When the worker ends, that
  * thread writes the worker's number into a pipe. So an embedding program needs no SIGCHLD handler,
- * and starting a process takes no descriptor. */
+ * and starting a process takes no descriptor, unless its last line is wanted. */
 #include "broker/launch/launcher.h"
 
 #include "broker/launch/command.h"
@@ -25,7 +25,9 @@ typedef struct {
     mc_worker_options options;
     int64_t round;
     mc_master_port *master_port; /* with torch_distributed */
-    bool is_thread;
+    bool is_thread, wants_last_line;
+    mc_stderr_relay *relay;
+    mc_last_line last_line;
     pid_t pid;
     pthread_t thread;
     mc_error outcome; /* of a thread */
@@ -77,11 +79,15 @@ static void *run_thread(void *argument) {
     return NULL;
 }
 
-/* Leaves the process unreaped, so that its id stays its own. */
+/* Leaves the process unreaped, so that its id stays its own. What it left in its group is killed
+ * here, as that would keep the relay's pipe open. */
 static void *await_process(void *argument) {
     child *self = argument;
     siginfo_t info;
     TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)self->pid, &info, WEXITED | WNOWAIT));
+    kill(-self->pid, SIGKILL);
+    if (self->relay)
+        self->last_line = mc_stderr_relay_finish(self->relay);
     report_end(self);
     return NULL;
 }
@@ -129,11 +135,14 @@ static void restore_file_limit(rlim_t original) {
 
 /* Between fork and exec only async-signal-safe calls are allowed. The new process group keeps a
  * terminal's Ctrl-C from the workers, so that the broker can drain first. */
-static _Noreturn void become_worker(const child *self, const mc_command *command, pid_t parent) {
+static _Noreturn void become_worker(const child *self, const mc_command *command, pid_t parent,
+                                    int relay_fd) {
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     redirect_output();
     reset_signals();
+    if (self->relay)
+        dup2(relay_fd, STDERR_FILENO);
     if (self->mesh->command)
         restore_file_limit(self->launcher->options->command_file_limit);
     if (getppid() == parent && (!self->mesh->command || chdir(self->launcher->folder) == 0))
@@ -143,10 +152,16 @@ static _Noreturn void become_worker(const child *self, const mc_command *command
 
 static mc_status fork_worker(child *self, const mc_command *command, mc_error *err) {
     pid_t parent = getpid();
+    int relay_fd = -1;
+    if (self->wants_last_line)
+        self->relay = mc_stderr_relay_new(&relay_fd);
     self->pid = fork();
     if (self->pid == 0)
-        become_worker(self, command, parent);
-    return self->pid < 0 ? mc_fail(err, MC_FAILED, "fork: %m") : MC_OK;
+        become_worker(self, command, parent, relay_fd);
+    mc_status status = self->pid < 0 ? mc_fail(err, MC_FAILED, "fork: %m") : MC_OK;
+    if (self->relay)
+        close(relay_fd);
+    return status;
 }
 
 /* The ranks of one mesh that start in one round share a port. */
@@ -195,34 +210,38 @@ static void forget_child(mc_launcher *launcher, child *self) {
     if (self->options.stop_fd >= 0)
         close(self->options.stop_fd);
     mc_master_port_unref(&self->master_port);
+    mc_stderr_relay_destroy(&self->relay);
+    mc_config_unref(&(const mc_config *){self->mesh->root});
     free(self);
 }
 
-mc_status mc_launcher_start(mc_launcher *launcher, int32_t worker, const mc_mesh_config *mesh,
-                            int32_t rank, int64_t round, mc_error *err) {
-    assert(!find_child(launcher, worker));
+mc_status mc_launcher_start(mc_launcher *launcher, const mc_launch *launch, mc_error *err) {
+    assert(!find_child(launcher, launch->worker));
+    const mc_mesh_config *mesh = launch->mesh;
     bool is_thread = mesh->launch == MC_LAUNCH_THREAD;
     child *self = malloc(sizeof *self);
     if (!self)
         return mc_fail_memory(err);
     *self = (child){
-        .number = worker,
+        .number = launch->worker,
         .launcher = launcher,
         .mesh = mesh,
         .options = {.endpoint = is_thread ? launcher->thread_endpoint : launcher->process_endpoint,
                     .mesh = mesh->name,
-                    .rank = rank,
-                    .device = mesh->devices[(size_t)rank % mesh->device_count],
+                    .rank = launch->rank,
+                    .device = mesh->devices[(size_t)launch->rank % mesh->device_count],
                     .stop_fd = -1,
                     .plugins = mesh->plugins,
                     .plugin_count = mesh->plugin_count},
-        .round = round,
+        .round = launch->round,
+        .wants_last_line = launch->wants_last_line,
         .is_thread = is_thread};
     HASH_ADD(hh, launcher->children, number, sizeof self->number, self);
     if (!self->hh.tbl) {
         free(self);
         return mc_fail_memory(err);
     }
+    mc_config_ref(mesh->root);
     if ((is_thread ? prepare_thread(self, err) : start_process(self, err)) ||
         start_thread(self, err)) {
         forget_child(launcher, self);
@@ -256,9 +275,9 @@ int mc_launcher_fd(const mc_launcher *launcher) {
     return launcher->ended[0];
 }
 
-static void reap(mc_launcher *launcher, child *self, mc_error *cause) {
+static void reap(mc_launcher *launcher, child *self, mc_worker_exit *out) {
+    mc_error *cause = &out->cause;
     int status = 0;
-    signal_child(self, SIGKILL); /* whatever it left in its group */
     pthread_join(self->thread, NULL);
     if (!self->is_thread)
         TEMP_FAILURE_RETRY(waitpid(self->pid, &status, 0));
@@ -269,37 +288,37 @@ static void reap(mc_launcher *launcher, child *self, mc_error *cause) {
                      strsignal(WTERMSIG(status)));
     else
         mc_error_set(cause, MC_WORKER_LOST, "exited with status %d", WEXITSTATUS(status));
+    out->last_line = self->last_line;
     forget_child(launcher, self);
 }
 
 /* A wait of -1 has no end. */
-static bool reap_within(mc_launcher *launcher, int64_t wait_ms, int32_t *worker, mc_error *cause) {
+static bool reap_within(mc_launcher *launcher, int64_t wait_ms, mc_worker_exit *out) {
     struct pollfd ended = {.fd = launcher->ended[0], .events = POLLIN};
     if (poll(&ended, 1, (int)wait_ms) != 1 ||
-        read(ended.fd, worker, sizeof *worker) != sizeof *worker)
+        read(ended.fd, &out->worker, sizeof out->worker) != sizeof out->worker)
         return false;
-    reap(launcher, find_child(launcher, *worker), cause);
+    reap(launcher, find_child(launcher, out->worker), out);
     return true;
 }
 
-bool mc_launcher_reap(mc_launcher *launcher, int32_t *worker, mc_error *cause) {
-    return reap_within(launcher, 0, worker, cause);
+bool mc_launcher_reap(mc_launcher *launcher, mc_worker_exit *out) {
+    return reap_within(launcher, 0, out);
 }
 
 void mc_launcher_destroy(mc_launcher **launcher_at) {
     mc_launcher *launcher = *launcher_at;
-    mc_error cause;
-    int32_t worker;
+    mc_worker_exit ended;
     if (!launcher)
         return;
     signal_all(launcher, SIGTERM);
     int64_t until_ms = zclock_mono() + STOP_GRACE_MS;
     for (int64_t left_ms = STOP_GRACE_MS; launcher->children && left_ms > 0;
          left_ms = until_ms - zclock_mono())
-        reap_within(launcher, left_ms, &worker, &cause);
+        reap_within(launcher, left_ms, &ended);
     signal_all(launcher, SIGKILL);
     while (launcher->children)
-        reap_within(launcher, -1, &worker, &cause);
+        reap_within(launcher, -1, &ended);
     close(launcher->ended[0]);
     close(launcher->ended[1]);
     free(launcher);

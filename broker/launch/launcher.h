@@ -4,6 +4,7 @@
 #define MC_BROKER_LAUNCH_LAUNCHER_H
 
 #include "broker/config/config.h"
+#include "broker/launch/stderr_relay.h"
 #include "transport/worker_options.h"
 
 #include <sys/resource.h>
@@ -28,10 +29,15 @@ mc_status mc_launcher_new(const char *folder, const mc_launcher_options *options
 /* Asks every worker to stop, waits, and kills the processes that take too long. */
 void mc_launcher_destroy(mc_launcher **launcher);
 
-/* `worker` is the core's number for it, and `mesh` must last until it is reaped. Ranks that start
- * together have the same `round`. */
-mc_status mc_launcher_start(mc_launcher *launcher, int32_t worker, const mc_mesh_config *mesh,
-                            int32_t rank, int64_t round, mc_error *err);
+typedef struct {
+    int32_t worker;             /* the core's number for it */
+    const mc_mesh_config *mesh; /* the launcher holds a reference until the worker is reaped */
+    int32_t rank;
+    int64_t round;        /* the same for ranks that start together */
+    bool wants_last_line; /* of a process's standard error, if a descriptor is free for that */
+} mc_launch;
+
+mc_status mc_launcher_start(mc_launcher *launcher, const mc_launch *launch, mc_error *err);
 
 /* SIGTERM and SIGKILL. A thread can only be asked to stop. */
 void mc_launcher_stop(mc_launcher *launcher, int32_t worker);
@@ -40,7 +46,13 @@ void mc_launcher_kill(mc_launcher *launcher, int32_t worker);
 /* Readable when a worker has ended. */
 int mc_launcher_fd(const mc_launcher *launcher);
 
-/* Collects one worker that has ended, with how it did. False if there is none. */
-bool mc_launcher_reap(mc_launcher *launcher, int32_t *worker, mc_error *cause);
+typedef struct {
+    int32_t worker;
+    mc_error cause;
+    mc_last_line last_line;
+} mc_worker_exit;
+
+/* Collects one worker that has ended. False if there is none. */
+bool mc_launcher_reap(mc_launcher *launcher, mc_worker_exit *out);
 
 #endif

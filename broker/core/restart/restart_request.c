@@ -31,7 +31,8 @@ static mc_status advance(mc_core *core, restart_request *request, bool *is_runni
     for (; request->done < request->replaced.size; request->done++) {
         mc_pair *next = &request->replaced.pairs[request->done];
         mc_mesh *mesh;
-        MC_TRY(mc_find_mesh(core, next->key.bytes, &mesh, err));
+        if (mc_find_mesh(core, next->key.bytes, &mesh, err))
+            continue; /* a reload has removed it before its turn */
         if (!request->has_begun_next)
             MC_TRY(mc_restart_begin(core, mesh, NULL, request->force, err));
         mc_status status = mc_restart_outcome(mesh, err);

@@ -257,7 +257,7 @@ void mc_restart_tick(mc_core *core, mc_mesh *mesh) {
 
 /* ---- Beginning ---- */
 
-mc_status mc_restart_check(const mc_core *core, const mc_mesh *mesh, bool force, mc_error *err) {
+static mc_status check_mesh(const mc_core *core, const mc_mesh *mesh, bool force, mc_error *err) {
     if (core->draining)
         return mc_fail(err, MC_UNAVAILABLE, "the broker is draining");
     if (mesh->restart.phase != MC_RESTART_IDLE)
@@ -277,6 +277,12 @@ mc_status mc_restart_check(const mc_core *core, const mc_mesh *mesh, bool force,
     return MC_OK;
 }
 
+mc_status mc_restart_check(const mc_core *core, const mc_mesh *mesh, bool force, mc_error *err) {
+    if (mesh->change.is_claimed || mesh->change.is_superseded)
+        return mc_fail(err, MC_UNAVAILABLE, "a reload is changing mesh %s", mesh->config->name);
+    return check_mesh(core, mesh, force, err);
+}
+
 /* Nothing would start an external worker that is not there. */
 static bool needs_replacing(const mc_worker *worker, const mc_mesh_config *config) {
     if (config)
@@ -286,9 +292,7 @@ static bool needs_replacing(const mc_worker *worker, const mc_mesh_config *confi
 
 mc_status mc_restart_begin(mc_core *core, mc_mesh *mesh, const mc_mesh_config *config, bool force,
                            mc_error *err) {
-    MC_TRY(mc_restart_check(core, mesh, force, err));
-    if (!config && (mesh->change.is_claimed || mesh->change.is_superseded))
-        return mc_fail(err, MC_UNAVAILABLE, "a reload is changing mesh %s", mesh->config->name);
+    MC_TRY(config ? check_mesh(core, mesh, force, err) : mc_restart_check(core, mesh, force, err));
     assert(!config || mc_slice_count(&config->shape) == mesh->count);
     mesh->restart = (mc_restart){.config = config ? config : mesh->config};
     mc_config_ref(mesh->restart.config->root);

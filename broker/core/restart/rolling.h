@@ -40,7 +40,8 @@ typedef struct {
     bool is_successor;
 } mc_worker_replacement;
 
-/* Fails if a restart could not begin now. `force` goes on although a pipeline would stop. */
+/* Fails if a client's restart could not begin now. `force` goes on although a pipeline would stop.
+ */
 mc_status mc_restart_check(const mc_core *core, const struct mc_mesh *mesh, bool force,
                            mc_error *err);
 

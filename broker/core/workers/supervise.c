@@ -269,6 +269,11 @@ void mc_core_worker_unreachable(mc_core *core, mc_bytes address, int64_t now_ms)
         mc_worker_disconnected(core, worker);
 }
 
+bool mc_core_worker_is_on_trial(const mc_core *core, int32_t index) {
+    const mc_worker *worker = mc_worker_numbered(core, index);
+    return worker->life.starts == 0 && (worker->is_spare || !mc_worker_is_listed(worker));
+}
+
 void mc_core_worker_exited(mc_core *core, int32_t index, const char *cause, int64_t now_ms) {
     mc_worker *worker = mc_worker_numbered(core, index);
     mc_worker_life *life = &worker->life;

@@ -242,8 +242,10 @@ def test_a_kept_request_is_named_or_carried_over(tmp_path):
 def test_workers_that_cannot_start_change_nothing(tmp_path, name, shape):
     with Reloading(tmp_path, meshes={"main": processes("w=2")}) as broker:
         pids = broker.pids()
-        broker.config["meshes"][name] = processes(shape, command=["false"])
-        broker.refuses("failed", "exited with status 1")
+        broker.config["meshes"][name] = processes(
+            shape, command=["sh", "-c", "echo No model >&2; exit 1"]
+        )
+        broker.refuses("failed", 'exited with status 1, after it printed "No model"')
         assert list(broker.control.call("broker.status")["meshes"]) == ["main"]
         assert broker.pids() == pids and len(broker.control.call("worker.whoami")) == 2
 
@@ -335,3 +337,18 @@ def test_a_worker_whose_key_is_removed_is_lost(tmp_path):
             assert broker.reload() == {"security.workers": "changed"}
             eventually(lambda: broker.control.workers("far")[0]["state"] == "down")
         assert os.path.exists(f"/proc/{broker.pids('near')[0]}")
+
+
+def test_a_restart_of_all_meshes_skips_one_that_a_reload_removes(tmp_path):
+    worker = f"{PROGRAM} worker --connect $MESHCAST_WORKER_CONNECT --mesh main --rank 0"
+    waits = f"while [ -e hold ]; do sleep 0.01; done; exec {worker}"
+    meshes = {"main": processes("w=1", command=["sh", "-c", waits]), "other": threads("w=1")}
+    with Reloading(tmp_path, meshes=meshes) as broker:
+        (tmp_path / "hold").touch()
+        restarting = broker.client()
+        restarting.send("broker.restart")
+        eventually(lambda: broker.control.workers()[0]["replacing"])
+        del broker.config["meshes"]["other"]
+        assert broker.reload() == {"meshes.other": "removed"}
+        (tmp_path / "hold").unlink()
+        assert restarting.receive()["result"]["replaced"] == {"main": 1, "other": 0}

@@ -26,6 +26,10 @@ rank = int(os.environ["MESHCAST_WORKER_RANK"])
 version, _, flaw = pathlib.Path("version").read_text().partition(" ")
 if flaw == "exits" or flaw == f"exits-{rank}":
     sys.exit(3)
+if flaw == "raises":
+    os.write(2, b"x" * 200_000 + b"\\n")
+    os.write(2, b"  No model caf\\xe9\\n\\n")
+    sys.exit(1)
 while flaw == "waits" and not os.path.exists("go"):
     time.sleep(0.01)
 socket = zmq.Context().socket(zmq.DEALER)
@@ -204,6 +208,7 @@ def test_the_old_worker_serves_while_the_new_one_loads(versioned):
     ("flaw", "said", "versions"),
     [
         ("exits", "0 of 2 workers replaced: the new worker 0 exited with status 3", ["v1", "v1"]),
+        ("raises", 'exited with status 1, after it printed "No model caf?"', ["v1", "v1"]),
         ("fails-1", "worker 1 failed step 1 of init: not_found: no such model", ["v2", "v1"]),
     ],
 )
@@ -217,6 +222,18 @@ def test_a_version_that_cannot_start_leaves_the_old_one_serving(versioned, flaw,
     (broker.folder / "version").write_text("v3")
     assert restart(broker).stdout == "mesh main: 2 replaced\n"
     assert client.call("m.get") == [["v3", None]] * 2
+
+
+def test_a_new_worker_s_output_is_logged_and_not_blamed_for_a_later_crash(up, tmp_path):
+    (tmp_path / "version").write_text("v1")
+    command = json.dumps([sys.executable, "-c", f"import os; os.write(2, b'Loaded.'){WORKER}"])
+    broker = up(mesh("w=1", command=command), tmp_path)
+    client = broker.client()
+    client.call("broker.restart")
+    eventually(lambda: broker.log().count("Loaded.") == 2)
+    os.kill(pids(client)[0], signal.SIGKILL)
+    eventually(lambda: "killed by signal 9" in broker.log())
+    assert "after it printed" not in broker.log()
 
 
 def test_a_version_that_hangs_can_be_cancelled(versioned):

@@ -274,7 +274,7 @@ RELOAD_PLANTS = [
     (
         "a changed program is run by its old name",
         "the admitting config",
-        ("reload/programs.c", "core->config == core->first_config ||", "true ||"),
+        ("reload/programs.c", "core->config == core->first_config &&", "true &&"),
     ),
     (
         "a new worker is welcomed with the newest programs",

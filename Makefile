@@ -133,7 +133,7 @@ BENCH_PYTHON = PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) tests/bench/pytho
 	--meshcast $(BUILD)/meshcast
 
 bench: build-tests .venv/ready .venv-torch/ready
-	@cmake/install-packages.sh nats-server
+	@cmake/install-packages.sh nats-server libopenmpi-dev
 	rm -f $(BUILD)/bench.csv
 	$(BUILD)/bench_broker --csv $(BUILD)/bench.csv
 	$(BUILD)/bench_kernels --csv $(BUILD)/bench.csv --torch $(TORCH_PYTHON)
@@ -143,6 +143,8 @@ bench: build-tests .venv/ready .venv-torch/ready
 	$(TORCH_PYTHON) tests/bench/streams/run.py --meshcast $(BUILD)/meshcast --csv $(BUILD)/bench.csv
 	MESHCAST=$(BUILD)/meshcast $(TORCH_PYTHON) tests/bench/viewer.py
 	$(BENCH_PYTHON) --csv $(BUILD)/bench.csv
+	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) tests/bench/collectives/run.py \
+		--meshcast $(BUILD)/meshcast --csv $(BUILD)/bench.csv
 	$(TORCH_PYTHON) tests/bench/plot.py $(BUILD)/bench.csv >$(BUILD)/performance.svg
 
 # The Python client and a Python actor, against bare pyzmq.

@@ -14,6 +14,7 @@ mc_sources(sources
   *.c builtin/*.c plugin/*.c runtime/*.c tensor/*.c tensor/collective/*.c
   tensor/expression/*.c worker/*.c)
 add_library(mc_actors STATIC ${sources} ${ops} tensor_ops.c)
+set_source_files_properties(tensor/collective/reduce.c PROPERTIES COMPILE_OPTIONS -O3)
 target_link_libraries(mc_actors PUBLIC mc_cpu mc_cuda_plan mc_files mc_public_value mc_transport
   mc_compression PkgConfig::MC_JANSSON Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -6,6 +6,15 @@
 #include "actors/runtime/op.h"
 #include "codec/protocol/step.h"
 #include "codec/protocol/worker_link.h"
+#include "transport/shm/shm_boards.h"
+
+/* Call ids start anew with a new broker, so no board outlasts a welcome. */
+static void configure_boards(mc_boards *boards, mc_value welcome) {
+    mc_value limit = mc_map_get(welcome, "message_bytes");
+    mc_boards_clear(&boards->cached);
+    boards->are_offered = mc_value_equal(mc_map_get(welcome, "boards"), mc_bool(true));
+    boards->most_bytes = limit.kind == MC_INT ? (size_t)limit.integer : 0;
+}
 
 mc_status mc_runtime_configure(mc_runtime *runtime, mc_value welcome, mc_error *err) {
     mc_arena *settings = mc_arena_new();
@@ -24,11 +33,13 @@ mc_status mc_runtime_configure(mc_runtime *runtime, mc_value welcome, mc_error *
     runtime->backend->settings.wgmma = mc_value_is(mc_map_get(copy, "matmul"), "wgmma");
     runtime->backend->settings.data_dir = runtime->data_dir;
     runtime->memory_bytes = limit.kind == MC_INT ? limit.integer : 0;
+    configure_boards(&runtime->boards, copy);
     return MC_OK;
 }
 
 void mc_runtime_clear(mc_runtime *runtime) {
     mc_nccl_groups_clear(runtime);
+    mc_boards_clear(&runtime->boards.cached);
     mc_store_clear(&runtime->resident);
     mc_expression_cache_clear(&runtime->expressions);
     if (runtime->backend)

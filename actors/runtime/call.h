@@ -19,6 +19,8 @@ typedef struct {
     mc_status (*emit)(void *context, mc_value value, mc_error *err);
     /* Says that the handler of a collective op has returned. */
     mc_status (*leave)(void *context, mc_error *err);
+    /* Asks to be aborted if a member of the group fails. It does not block. */
+    mc_status (*watch)(void *context, mc_value group, mc_error *err);
     _Atomic bool shares_memory; /* so a result that lies in a shared block needs no copy */
 } mc_broker_calls;
 
@@ -27,6 +29,20 @@ typedef struct mc_actor_set {
     const struct mc_actor *const *builtin; /* and a host's own. Ends with NULL */
     struct mc_actor *plugins;              /* linked through `next` */
 } mc_actor_set;
+
+/* What a worker needs to meet others in shared memory; see tensor/collective/board_exchange.h. */
+typedef struct {
+    int64_t id;
+    bool is_kept, is_watched;
+} mc_board_call;
+
+typedef struct {
+    bool are_offered;  /* by the broker */
+    size_t most_bytes; /* from one member */
+    struct mc_cached_board *cached;
+    mc_board_call call; /* the one that is running */
+    mc_slice watched;   /* if it is watched, the group that the broker was last told of */
+} mc_boards;
 
 /* A worker's lasting state. Only its compute thread touches it. */
 typedef struct {
@@ -37,11 +53,12 @@ typedef struct {
     mc_store resident;
     mc_expression_cache expressions;
     struct mc_nccl_group *nccl_groups;
+    mc_boards boards;
     mc_actor_set actors;
 
     /* collective_op.c */
     const struct mc_op *collective_op; /* whose handler runs, or NULL */
-    bool has_exchanged;                /* since that began */
+    bool has_exchanged;                /* the broker knows that it uses exchanges */
     const struct mc_op *exchanging_ops[32];
 
     /* From the broker's welcome. */

@@ -79,7 +79,7 @@ mc_status mc_collective_op_enter_handler(mc_call *call, const mc_op *op, mc_batc
                               mc_entry("uses_exchanges", mc_bool(known && *known)));
     MC_TRY(meet(call, keys, members, count, err));
     runtime->collective_op = op;
-    runtime->has_exchanged = false;
+    runtime->has_exchanged = known && *known;
     return MC_OK;
 }
 

@@ -8,7 +8,7 @@ typedef struct mc_nccl_group {
     struct mc_nccl_group *prev, *next; /* the most recently used first */
     mc_slice ranks;
     mc_group_id id;
-    mc_group *group; /* NULL if NCCL could not start for these ranks, so that the broker relays */
+    mc_group *group; /* NULL if NCCL could not start for these ranks, whose data is then relayed */
 } mc_nccl_group;
 
 /* Selections with other labels or views share a group if they list the same ranks. NULL if there is

@@ -252,6 +252,14 @@ static mc_status broker_leave(void *context, mc_error *err) {
                 err);
 }
 
+static mc_status broker_watch(void *context, mc_value group, mc_error *err) {
+    mc_mailbox *mailbox = context;
+    return post(mailbox, mailbox->current->incarnation, NULL,
+                MC_MAP_OF(mc_entry("type", mc_str("watch")), mc_entry("id", mailbox->current->id),
+                          mc_entry("group", group)),
+                err);
+}
+
 mc_status mc_mailbox_init(mc_mailbox *mailbox, mc_error *err) {
     *mailbox = (mc_mailbox){.lock = PTHREAD_MUTEX_INITIALIZER,
                             .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
@@ -259,6 +267,7 @@ mc_status mc_mailbox_init(mc_mailbox *mailbox, mc_error *err) {
                                        .sleep = broker_sleep,
                                        .exchange = broker_exchange,
                                        .emit = broker_emit,
+                                       .watch = broker_watch,
                                        .leave = broker_leave}};
     if (mailbox->wake_fd < 0)
         return mc_fail(err, MC_FAILED, "eventfd: %m");

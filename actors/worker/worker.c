@@ -33,6 +33,8 @@ static mc_status run_call(worker *self, mc_inbound *item, mc_call *call, mc_erro
     call->drops_result = !header->wants_result;
     call->args = item->args;
     call->meta = item->meta;
+    self->runtime.boards.call = (mc_board_call){
+        .id = item->id.integer, .is_kept = mc_map_get(item->record, "kept").kind != MC_NIL};
     if (item->members.kind) {
         MC_TRY(mc_call_run_batch(call, item->members, err));
     } else {

@@ -30,6 +30,13 @@ mc_status mc_slice_view(const mc_slice *from, mc_slice *view, mc_error *err);
 mc_status mc_slice_group(const mc_slice *slice, int32_t rank, const char *over, mc_slice *out,
                          mc_error *err);
 
+/* Whether they have the same offset, sizes and strides, whatever their labels. */
+static inline bool mc_slice_same_layout(const mc_slice *a, const mc_slice *b) {
+    size_t bytes = (size_t)a->ndim * sizeof *a->sizes;
+    return a->ndim == b->ndim && a->offset == b->offset && memcmp(a->sizes, b->sizes, bytes) == 0 &&
+           memcmp(a->strides, b->strides, bytes) == 0;
+}
+
 /* "host=2,gpu=4". */
 typedef struct {
     char text[MC_MESH_DIMS * (MC_LABEL_BYTES + 12)];

@@ -147,11 +147,11 @@ static bool start_lease(block *of, size_t offset, size_t size, mc_bytes *out) {
 
 /* Its pages are taken now, as a shortage found by a write would be a signal. So would RLIMIT_FSIZE.
  */
-static int new_file(size_t size) {
+int mc_shm_new_file(const char *name, size_t size) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < size)
         return -1;
-    int fd = memfd_create("meshcast", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0 || (fallocate(fd, 0, 0, (off_t)size) == 0 &&
                    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0))
         return fd;
@@ -176,7 +176,7 @@ static block *own_block(size_t size) {
         own_bytes += it->size;
     }
     if (own < MOST_OWN && own_bytes + size <= MOST_OWN_BYTES)
-        return map(new_file(size), true);
+        return map(mc_shm_new_file("meshcast", size), true);
     close_idle(now() - IDLE_SECONDS);
     return NULL;
 }
@@ -300,6 +300,31 @@ bool mc_shm_find_unwritten(mc_bytes bytes, mc_bytes *out) {
     }
     mc_bytes_unref(&found);
     return false;
+}
+
+bool mc_shm_address_of(int fd, mc_shm_address *out) {
+    struct stat info;
+    if (fstat(fd, &info) != 0)
+        return false;
+    *out = (mc_shm_address){.pid = getpid(), .fd = fd, .inode = info.st_ino};
+    return true;
+}
+
+/* On another host, or in another pid namespace, the path may be any process's file. Opening some
+ * files has effects, so the link is read first. */
+int mc_shm_open_address(const mc_shm_address *address, int access) {
+    static const char ours[] = "/memfd:meshcast";
+    char path[48], target[sizeof ours - 1];
+    struct stat info;
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", address->pid, address->fd);
+    if (readlink(path, target, sizeof target) != sizeof target ||
+        memcmp(target, ours, sizeof target) != 0)
+        return -1;
+    int fd = open(path, access | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    if (fd < 0 || (fstat(fd, &info) == 0 && info.st_ino == address->inode))
+        return fd;
+    close(fd);
+    return -1;
 }
 
 void mc_shm_trim(void) {

@@ -31,6 +31,20 @@ bool mc_shm_copy_on_write(mc_bytes bytes, mc_bytes *out);
  * A shortcut: without it the benchmark's row python-16MiB takes twice as long. */
 bool mc_shm_find_unwritten(mc_bytes bytes, mc_bytes *out);
 
+/* A sealed memfd with all its pages, outside the pool, or -1. The name starts with "meshcast". */
+int mc_shm_new_file(const char *name, size_t size);
+
+/* How another process of this host and user finds a memfd, for as long as `fd` stays open. */
+typedef struct {
+    int32_t pid, fd;
+    uint64_t inode;
+} mc_shm_address;
+
+bool mc_shm_address_of(int fd, mc_shm_address *out);
+
+/* A new descriptor, with `access` O_RDONLY or O_RDWR; -1 if that file is not there. */
+int mc_shm_open_address(const mc_shm_address *address, int access);
+
 /* Lets go of every block that this process is not using. */
 void mc_shm_trim(void);
 

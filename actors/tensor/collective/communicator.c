@@ -2,6 +2,7 @@
 
 #include "actors/runtime/device.h"
 #include "actors/runtime/memory.h"
+#include "actors/tensor/collective/board_exchange.h"
 #include "actors/tensor/collective/nccl.h"
 
 #include <inttypes.h>
@@ -12,22 +13,6 @@ mc_status mc_comm_init(mc_call *call, const char *over, mc_comm *out, mc_error *
     MC_TRY(mc_slice_group(call->slice, call->runtime->rank, over, &out->group, err));
     out->member = mc_slice_cast_rank(&out->group, call->runtime->rank);
     out->members = mc_slice_count(&out->group);
-    return MC_OK;
-}
-
-mc_status mc_comm_exchange(mc_comm *comm, mc_value announcement, mc_value parts, bool watch,
-                           mc_value *answer, mc_error *err) {
-    mc_arena *arena = comm->call->arena;
-    const mc_broker_calls *broker = comm->call->runtime->broker;
-    mc_value keys = MC_MAP_OF(mc_entry("group", mc_slice_value(arena, &comm->group)),
-                              mc_entry("data", announcement), mc_entry("parts", parts),
-                              mc_entry("watch", mc_bool(watch)));
-    comm->call->runtime->has_exchanged = true;
-    MC_TRY(broker->exchange(broker->interrupt.context, arena, keys, answer, err));
-    mc_value data = mc_map_get(*answer, "data"), got = mc_map_get(*answer, "parts");
-    if (data.kind != MC_LIST || got.kind != MC_LIST || data.size != (uint32_t)comm->members ||
-        got.size != data.size)
-        return mc_fail(err, MC_FAILED, "the broker's answer does not fit the group");
     return MC_OK;
 }
 
@@ -43,49 +28,52 @@ static mc_status wrap(mc_call *call, const mc_tensor *tensor, mc_value *out, mc_
     return MC_OK;
 }
 
-static mc_status wrap_relay_data(mc_comm *comm, const mc_relay_data *data, mc_value *whole,
-                                 mc_value *parts, mc_error *err) {
+static mc_status add_data(mc_comm *comm, const mc_relay_data *data, mc_offer *offer,
+                          mc_error *err) {
     mc_call *call = comm->call;
     if (data->whole)
-        MC_TRY(wrap(call, data->whole, whole, err));
+        MC_TRY(wrap(call, data->whole, &offer->whole, err));
     if (data->parts)
-        *parts = mc_list(call->arena, (size_t)comm->members);
+        offer->parts = mc_list(call->arena, (size_t)comm->members);
     for (int32_t i = 0; data->parts && i < comm->members; i++) {
         mc_value part;
         MC_TRY(wrap(call, &data->parts[i], &part, err));
-        mc_list_add(parts, part);
+        mc_list_add(&offer->parts, part);
     }
-    return mc_backend_finish(call->runtime->backend, err);
+    MC_TRY(mc_backend_finish(call->runtime->backend, err));
+    return mc_arena_check(call->arena, err);
 }
 
 mc_status mc_comm_relay(mc_comm *comm, const mc_relay_data *data, mc_error *err) {
-    mc_value whole = mc_nil(), parts = mc_nil();
-    MC_TRY(wrap_relay_data(comm, data, &whole, &parts, err));
-    return mc_comm_exchange(comm, MC_MAP_OF(mc_entry("whole", whole)), parts, false, &comm->relayed,
-                            err);
+    mc_offer offer = {0};
+    MC_TRY(add_data(comm, data, &offer, err));
+    return mc_exchange(comm, &offer, &comm->relayed, err);
 }
 
 mc_status mc_comm_received(const mc_comm *comm, int32_t member, size_t size, mc_bytes *out,
                            mc_error *err) {
-    mc_value got = mc_map_get(comm->relayed, "parts").items[member];
-    if (got.kind == MC_NIL)
-        got = mc_map_get(mc_map_get(comm->relayed, "data").items[member], "whole");
-    if (got.kind != MC_TENSOR || got.tensor->data.size != size)
+    static uint8_t nothing;
+    mc_bytes got = comm->relayed.received[member];
+    if (got.size != size)
         return mc_fail(err, MC_FAILED, "rank %d did not send the %zu bytes that it announced",
                        mc_slice_rank(&comm->group, member), size);
-    *out = got.tensor->data;
+    *out = size ? got : (mc_bytes){.data = &nothing};
     return MC_OK;
 }
 
+mc_value mc_comm_announcement(const mc_comm *comm, int32_t member) {
+    return comm->rendezvous.announcements[comm->rendezvous.are_alike ? 0 : member];
+}
+
 mc_value mc_comm_attachment(const mc_comm *comm, int32_t member) {
-    return mc_map_get(comm->announcements.items[member], "note");
+    return mc_map_get(mc_comm_announcement(comm, member), "note");
 }
 
 /* Every member compares with the first, so that all give the same error. */
 static mc_status check_signatures(const mc_comm *comm, mc_error *err) {
-    mc_value first = mc_map_get(comm->announcements.items[0], "terms");
-    for (int32_t i = 1; i < comm->members; i++) {
-        mc_value other = mc_map_get(comm->announcements.items[i], "terms");
+    mc_value first = mc_map_get(mc_comm_announcement(comm, 0), "terms");
+    for (int32_t i = 1; i < comm->members && !comm->rendezvous.are_alike; i++) {
+        mc_value other = mc_map_get(mc_comm_announcement(comm, i), "terms");
         if (first.kind != MC_STR || other.kind != MC_STR || !mc_value_equal(first, other))
             return mc_fail(
                 err, MC_BAD_ARGUMENT, "the ranks disagree: rank %d has %s, and rank %d %s",
@@ -99,11 +87,13 @@ static mc_status check_signatures(const mc_comm *comm, mc_error *err) {
 static int32_t count_gpus(const mc_comm *comm, bool *shared) {
     int32_t count = 0;
     *shared = false;
+    if (comm->rendezvous.are_alike && !mc_map_get(mc_comm_announcement(comm, 0), "gpu").kind)
+        return 0;
     for (int32_t i = 0; i < comm->members; i++) {
-        mc_value gpu = mc_map_get(comm->announcements.items[i], "gpu");
+        mc_value gpu = mc_map_get(mc_comm_announcement(comm, i), "gpu");
         count += gpu.kind != MC_NIL;
         for (int32_t other = 0; gpu.kind && other < i && !*shared; other++)
-            *shared = mc_value_equal(gpu, mc_map_get(comm->announcements.items[other], "gpu"));
+            *shared = mc_value_equal(gpu, mc_map_get(mc_comm_announcement(comm, other), "gpu"));
     }
     return count;
 }
@@ -111,25 +101,25 @@ static int32_t count_gpus(const mc_comm *comm, bool *shared) {
 /* Workers of different releases read each other's announcements, so the keys are fixed: `terms` is
  * the signature, and `note` the attachment. `rounds` is explained in nccl_start.c.
  *
- * A CPU knows that the broker will relay, so it brings its data along and saves a round trip. */
+ * A CPU knows that its data will be relayed, so it brings it along and saves an exchange. */
 mc_status mc_comm_rendezvous(mc_comm *comm, const char *signature, mc_value attachment,
                              const mc_relay_data *data, mc_error *err) {
     mc_call *call = comm->call;
     const mc_backend *backend = call->runtime->backend;
-    mc_value whole = mc_nil(), parts = mc_nil();
     bool may_use_nccl = data && backend->join;
+    mc_offer offer = {.watch = may_use_nccl};
     if (data && !may_use_nccl)
-        MC_TRY(wrap_relay_data(comm, data, &whole, &parts, err));
+        MC_TRY(add_data(comm, data, &offer, err));
     char agreed[400];
     snprintf(agreed, sizeof agreed, "%s %s", call->op, signature);
-    mc_value announcement = MC_MAP_OF(
-        mc_entry("terms", mc_str(agreed)), mc_entry("note", attachment), mc_entry("whole", whole),
-        mc_entry("gpu", mc_str(may_use_nccl ? backend->identity : NULL)),
-        mc_entry("group", may_use_nccl ? mc_nccl_token(comm) : mc_nil()),
-        mc_entry("rounds", may_use_nccl ? mc_bool(true) : mc_nil()));
-    MC_TRY(mc_comm_exchange(comm, announcement, parts, may_use_nccl, &comm->relayed, err));
-    comm->announcements = mc_map_get(comm->relayed, "data");
+    offer.announcement = MC_MAP_OF(mc_entry("terms", mc_str(agreed)), mc_entry("note", attachment),
+                                   mc_entry("gpu", mc_str(may_use_nccl ? backend->identity : NULL)),
+                                   mc_entry("group", may_use_nccl ? mc_nccl_token(comm) : mc_nil()),
+                                   mc_entry("rounds", may_use_nccl ? mc_bool(true) : mc_nil()));
+    MC_TRY(mc_exchange(comm, &offer, &comm->rendezvous, err));
+    comm->relayed = comm->rendezvous;
     MC_TRY(check_signatures(comm, err));
+    MC_TRY(mc_board_set_up(comm, &comm->rendezvous, offer.watch, err));
     bool shared = false;
     int32_t gpus = data ? count_gpus(comm, &shared) : 0;
     if (gpus == 0)

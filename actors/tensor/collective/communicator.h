@@ -1,27 +1,34 @@
 /* A communicator: the workers that take part in one collective.
  *
- * They first hold a rendezvous through the broker, at which each announces its signature, a text
- * that says what it is about to do. So ranks that disagree, or one that never comes, give an error
- * before anyone enters NCCL, which would wait for ever. If each has a GPU of its own they go on
- * through NCCL; otherwise, or if NCCL cannot start, the broker relays the data. */
+ * They first hold a rendezvous, an exchange at which each announces its signature, a text that says
+ * what it is about to do. So ranks that disagree, or one that never comes, give an error before
+ * anyone enters NCCL, which would wait for ever. If each has a GPU of its own they go on through
+ * NCCL; otherwise, or if NCCL cannot start, exchanges relay the data through host memory. */
 #ifndef MC_ACTORS_TENSOR_COLLECTIVE_COMMUNICATOR_H
 #define MC_ACTORS_TENSOR_COLLECTIVE_COMMUNICATOR_H
 
 #include "actors/runtime/nccl_groups.h"
 
-/* What a member sends when the broker relays. Both may be NULL. */
+/* What a member sends when the data is relayed. Both may be NULL. */
 typedef struct {
     const mc_tensor *whole; /* for every member */
     const mc_tensor *parts; /* or one for each */
 } mc_relay_data;
 
+/* What the members sent in one exchange (exchange.h). It lasts as long as the call's arena. */
+typedef struct {
+    const mc_value *announcements; /* each member's, or just one if they `are_alike` */
+    mc_bytes *received;            /* from each member; empty if it sent nothing */
+    bool are_alike, is_from_board;
+} mc_exchanged;
+
 typedef struct {
     mc_call *call;
     mc_slice group;
     int32_t member, members;
-    mc_value announcements; /* each member's, at the rendezvous */
-    mc_nccl_group *nccl;    /* after a rendezvous with data: NULL if the broker relayed it */
-    mc_value relayed;       /* and then what came */
+    mc_exchanged rendezvous;
+    mc_nccl_group *nccl;  /* after a rendezvous with data: NULL if that was relayed */
+    mc_exchanged relayed; /* and then what came */
 } mc_comm;
 
 /* For the workers of the call's selection that differ from this one only along the label `over`, or
@@ -33,6 +40,7 @@ mc_status mc_comm_init(mc_call *call, const char *over, mc_comm *out, mc_error *
  * been relayed. */
 mc_status mc_comm_rendezvous(mc_comm *comm, const char *signature, mc_value attachment,
                              const mc_relay_data *data, mc_error *err);
+mc_value mc_comm_announcement(const mc_comm *comm, int32_t member);
 mc_value mc_comm_attachment(const mc_comm *comm, int32_t member);
 
 /* A short signature, eight sizes and a block fit. */
@@ -54,10 +62,5 @@ mc_status mc_comm_relay(mc_comm *comm, const mc_relay_data *data, mc_error *err)
 /* What a member relayed to this one, in host memory. Fails unless it has `size` bytes. */
 mc_status mc_comm_received(const mc_comm *comm, int32_t member, size_t size, mc_bytes *out,
                            mc_error *err);
-
-/* One round through the broker. `announcement` goes to every member, and `parts` (or nil) holds a
- * value for each. With `watch`, the broker aborts this call if a member fails later on. */
-mc_status mc_comm_exchange(mc_comm *comm, mc_value announcement, mc_value parts, bool watch,
-                           mc_value *answer, mc_error *err);
 
 #endif

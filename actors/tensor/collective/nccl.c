@@ -13,7 +13,7 @@ mc_value mc_nccl_token(const mc_comm *comm) {
 
 static bool all_have(const mc_comm *comm, const mc_nccl_group *cached) {
     for (int32_t i = 0; i < comm->members; i++)
-        if (!mc_value_equal(mc_map_get(comm->announcements.items[i], "group"),
+        if (!mc_value_equal(mc_map_get(mc_comm_announcement(comm, i), "group"),
                             id_value(&cached->id)))
             return false;
     return true;

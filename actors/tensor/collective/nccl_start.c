@@ -1,5 +1,7 @@
 #include "actors/tensor/collective/nccl_start.h"
 
+#include "actors/tensor/collective/exchange.h"
+
 #include <time.h>
 
 enum { ROUND_MS = 200, PATIENCE_S = 120 };
@@ -26,11 +28,10 @@ static bool is_over(const start *self) {
  * first member said. */
 static mc_value hold_round(start *self, mc_value own) {
     mc_comm *comm = self->comm;
-    mc_value answer;
-    if (mc_comm_exchange(comm, own, mc_nil(), true, &answer, &self->lost))
+    const mc_value *said;
+    if (mc_exchange_say(comm, own, true, &said, &self->lost))
         return mc_nil();
     self->lost.code = MC_OK;
-    const mc_value *said = mc_map_get(answer, "data").items;
     self->all_ready = true;
     for (int32_t i = 0; i < comm->members; i++) {
         if (said[i].kind == MC_STR && !self->refusal.code)
@@ -104,7 +105,7 @@ static void join_together(start *self, const mc_group_id *id, mc_group **group) 
 /* Workers of the first release hold no rounds. With one of them, a failure fails the call. */
 static bool all_hold_rounds(const mc_comm *comm) {
     for (int32_t i = 0; i < comm->members; i++)
-        if (!mc_map_get(comm->announcements.items[i], "rounds").kind)
+        if (!mc_map_get(mc_comm_announcement(comm, i), "rounds").kind)
             return false;
     return true;
 }
@@ -131,7 +132,7 @@ mc_status mc_nccl_start(mc_comm *comm, mc_group_id *id, mc_group **out, mc_error
         return err->code;
     }
     mc_log_warning(
-        "NCCL could not start for %d ranks, so the broker will relay their collectives: %s",
+        "NCCL could not start for %d ranks, so their collectives will go through host memory: %s",
         comm->members, self.refusal.text);
     return MC_OK;
 }

@@ -152,7 +152,7 @@ static mc_status encode_record(mc_value record, const payload *body, mc_msg *out
 static mc_status encode_full(const mc_request *request, const payload *body, mc_msg *out,
                              mc_error *err) {
     const mc_shared_header *header = request->header;
-    mc_value record = MC_LOCAL_MAP(10);
+    mc_value record = MC_LOCAL_MAP(11);
     mc_map_add(&record, "type", mc_str("call"));
     mc_map_add(&record, "id", mc_int(request->number));
     mc_map_add(&record, "actor", mc_str(header->actor));
@@ -167,6 +167,8 @@ static mc_status encode_full(const mc_request *request, const payload *body, mc_
         mc_map_add(&record, "chosen", mc_bool(true));
     if (header->timed)
         mc_map_add(&record, "timed", mc_bool(true));
+    if (request->kept)
+        mc_map_add(&record, "kept", mc_bool(true));
     return encode_record(record, body, out, err);
 }
 

@@ -11,6 +11,7 @@ typedef struct mc_exchange {
     mc_slice group;
     mc_arena *arena; /* holds the values while the task waits, and is NULL otherwise */
     mc_value data, parts;
+    mc_value board; /* a token in their place, or nil */
     bool watch;
     bool enters, uses_exchanges; /* a collective op; see collective_op.h */
 } mc_exchange;
@@ -58,32 +59,57 @@ static void break_deadlock(mc_core *core, mc_request *request) {
 }
 
 /* A rank that asked to `watch` its group has gone on to a collective that the broker cannot see. */
+static bool needs(const mc_task *task, const mc_task *gone, bool failed_inside) {
+    int32_t rank = gone->worker->rank;
+    if (failed_inside && task->watched && task->state == MC_TASK_SENT &&
+        mc_slice_cast_rank(task->watched, rank) >= 0)
+        return true;
+    return (mc_exchange_is_waiting(task) ||
+            (failed_inside && task->exchange && task->exchange->watch)) &&
+           mc_slice_cast_rank(&task->exchange->group, rank) >= 0;
+}
+
+/* A rank that met others on a board may have died before its own `watch` was sent. */
 void mc_exchange_leave(mc_core *core, mc_task *gone) {
     mc_request *request = gone->request;
-    bool failed_inside = gone->exchange && gone->fault.code;
+    bool failed_inside = (gone->exchange || request->has_watchers) && gone->fault.code;
     mc_exchange_drop(gone);
     if (!request->exchanging && !failed_inside)
         return;
     mc_error err;
     fail_for(gone, &err);
     for (mc_task *task = request->tasks; task < request->tasks + request->count; task++)
-        if ((mc_exchange_is_waiting(task) ||
-             (failed_inside && task->exchange && task->exchange->watch)) &&
-            mc_slice_cast_rank(&task->exchange->group, gone->worker->rank) >= 0)
+        if (needs(task, gone, failed_inside))
             fail(core, task, &err);
     break_deadlock(core, request);
+}
+
+static mc_status read_watch(mc_task *task, mc_value record, mc_error *err) {
+    mc_request *request = task->request;
+    mc_slice group;
+    MC_TRY(mc_as_slice(mc_map_get(record, "group"), &group, err));
+    if (!task->watched)
+        task->watched = mc_arena_alloc(request->arena, 1, sizeof *task->watched);
+    if (!task->watched)
+        return mc_fail_memory(err);
+    *task->watched = group;
+    request->has_watchers = true;
+    for (mc_task *other = request->tasks; other < request->tasks + request->count; other++)
+        if (other->fault.code && mc_slice_cast_rank(&group, other->worker->rank) >= 0)
+            return fail_for(other, err);
+    return MC_OK;
+}
+
+void mc_exchange_watch(mc_core *core, mc_task *task, mc_value record) {
+    mc_error err;
+    if (task->state == MC_TASK_SENT && read_watch(task, record, &err))
+        fail(core, task, &err);
 }
 
 static mc_task *member(const mc_task *task, const mc_slice *group, int32_t index) {
     int32_t cast_rank =
         mc_slice_cast_rank(&task->request->header->slice, mc_slice_rank(group, index));
     return cast_rank < 0 ? NULL : &task->request->tasks[cast_rank];
-}
-
-static bool same_group(const mc_slice *a, const mc_slice *b) {
-    size_t bytes = (size_t)a->ndim * sizeof *a->sizes;
-    return a->ndim == b->ndim && a->offset == b->offset && memcmp(a->sizes, b->sizes, bytes) == 0 &&
-           memcmp(a->strides, b->strides, bytes) == 0;
 }
 
 static mc_status read_exchange(mc_core *core, mc_task *task, mc_value record, mc_exchange *out,
@@ -96,6 +122,7 @@ static mc_status read_exchange(mc_core *core, mc_task *task, mc_value record, mc
     MC_TRY(mc_as_slice(mc_map_get(record, "group"), &out->group, err));
     out->data = mc_map_get(record, "data");
     out->parts = mc_map_get(record, "parts");
+    out->board = mc_map_get(record, "board");
     out->watch = mc_value_equal(mc_map_get(record, "watch"), mc_bool(true));
     int32_t count = mc_slice_count(&out->group);
     out->enters = mc_value_equal(mc_map_get(record, "enter"), mc_bool(true));
@@ -122,7 +149,8 @@ static bool is_complete(const mc_task *task) {
     const mc_slice *group = &task->exchange->group;
     for (int32_t i = mc_slice_count(group) - 1; i >= 0; i--) {
         const mc_task *other = member(task, group, i);
-        if (!mc_exchange_is_waiting(other) || !same_group(&other->exchange->group, group) ||
+        if (!mc_exchange_is_waiting(other) ||
+            !mc_slice_same_layout(&other->exchange->group, group) ||
             other->exchange->enters != task->exchange->enters)
             return false;
     }
@@ -152,6 +180,31 @@ static mc_status deliver(mc_core *core, const mc_task *last, mc_error *err) {
     return MC_OK;
 }
 
+/* False if no member has come from a board. Those that have are answered here. Unless all have come
+ * from the same one, they will send their values next, and the others go on waiting. */
+static bool answer_board_members(mc_core *core, const mc_task *last) {
+    mc_slice group = last->exchange->group;
+    int32_t count = mc_slice_count(&group), from_boards = 0;
+    bool has_met = true;
+    for (int32_t i = 0; i < count; i++) {
+        mc_value board = member(last, &group, i)->exchange->board;
+        from_boards += board.kind != MC_NIL;
+        has_met &= mc_value_equal(board, last->exchange->board);
+    }
+    mc_value record =
+        MC_MAP_OF(mc_entry("type", mc_str("exchanged")),
+                  mc_entry("id", mc_int(last->request->number)), mc_entry("met", mc_bool(has_met)));
+    for (int32_t i = 0; from_boards && i < count; i++) {
+        mc_task *task = member(last, &group, i);
+        if (!task->exchange->board.kind)
+            continue;
+        stop_waiting(task);
+        if (!mc_send_record(core, task->worker, record))
+            mc_worker_missed_record(core, task->worker);
+    }
+    return from_boards > 0;
+}
+
 /* The tick that gives such a worker up will also fail those who wait for it. */
 static bool is_about_to_lose_a_rank(const mc_request *request) {
     for (const mc_task *task = request->tasks; task < request->tasks + request->count; task++)
@@ -168,6 +221,8 @@ static bool any_uses_exchanges(const mc_request *request) {
 }
 
 static void complete(mc_core *core, const mc_task *last) {
+    if (answer_board_members(core, last))
+        return;
     if (last->exchange->enters && is_about_to_lose_a_rank(last->request))
         return;
     if (last->exchange->enters)

@@ -65,6 +65,7 @@ typedef struct mc_task {
 
     /* rendezvous.c */
     struct mc_exchange *exchange;
+    mc_slice *watched; /* the group of its last `watch` record, or NULL */
 
     /* collective_op.c */
     bool is_inside;
@@ -164,6 +165,7 @@ typedef struct mc_request {
     struct mc_request *prev_with_id, *next_with_id; /* clients/id_index.c */
     struct mc_id_entry *id_entry;                   /* clients/id_index.c */
     int32_t exchanging; /* rendezvous.c: tasks that wait for their group */
+    bool has_watchers;  /* rendezvous.c: some task has sent `watch` */
 
     mc_task tasks[]; /* by cast rank */
 } mc_request;

@@ -137,6 +137,7 @@ static bool welcome(mc_core *core, const mc_worker *worker) {
                   mc_entry("times", mc_bool(true)), mc_entry("partials", mc_bool(true)),
                   mc_entry("partial_bytes", mc_int(mc_partials_window_bytes(core))),
                   mc_entry("share", core->share_token),
+                  mc_entry("boards", mc_bool(core->share_token.kind != MC_NIL)),
                   mc_entry("matmul", mc_str(worker->config->matmul)),
                   mc_entry("together", mc_bool(mc_worker_restarts_together(worker))),
                   mc_entry("memory_bytes", mc_int(worker->config->memory_bytes))));

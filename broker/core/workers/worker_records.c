@@ -131,6 +131,8 @@ static void on_record(mc_core *core, mc_worker *worker, mc_arena **arena, mc_val
         mc_worker_lose(core, worker, fault->text);
     else if (task && mc_value_is(type, "exchange"))
         mc_exchange_enter(core, task, arena, record);
+    else if (task && mc_value_is(type, "watch"))
+        mc_exchange_watch(core, task, record);
     else if (task && mc_value_is(type, "leave"))
         on_leave(core, task);
     else if (task && mc_value_is(type, "reserve"))

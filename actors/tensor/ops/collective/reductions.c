@@ -4,11 +4,12 @@
 #include "actors/tensor/collective/reduce.h"
 #include "actors/tensor/tensor_op.h"
 #include "codec/tensor/dtype.h"
+#include "transport/shm/shm_pool.h"
 
 #include <stdio.h>
 
 /* Above this many bytes received, a relayed all-reduce scatters and then gathers. That takes a
- * second round, but moves 2 N copies of the tensor through the broker, not N squared. */
+ * second round, but moves 2 N copies of the tensor, not N squared. */
 enum { ONE_ROUND_BYTES = 256 << 10 };
 
 typedef struct {
@@ -40,20 +41,34 @@ static mc_status restore_dtype(mc_call *call, const arguments *args, mc_tensor *
                                                          : mc_convert(call, result, dtype, err);
 }
 
-/* Reduces what each member relayed, in their order, into a host tensor shaped like `like`. */
-static mc_status reduce_received(mc_comm *comm, const mc_tensor *like, int reduce, mc_tensor *out,
-                                 mc_error *err) {
-    MC_TRY(mc_tensor_init(out, like->dtype, like->ndim, like->shape, err));
-    MC_TRY(mc_tensor_alloc(out, comm->call->arena, err));
-    for (int32_t i = 0; i < comm->members; i++) {
-        mc_bytes next;
-        MC_TRY(mc_comm_received(comm, i, out->data.size, &next, err));
-        if (i == 0)
-            memcpy(out->data.data, next.data, next.size);
-        else
-            mc_reduce_into(out, next.data, (mc_reduce_op)reduce);
+/* Reduces what each member relayed, in their order, into `total`, which is on the host. It goes a
+ * tile at a time, which stays in the cache from one member to the next. */
+static mc_status reduce_received(mc_comm *comm, int reduce, const mc_tensor *total, mc_error *err) {
+    enum { TILE_BYTES = 16 << 10 };
+    size_t size = total->data.size;
+    mc_tensor tile = *total;
+    for (size_t at = 0; at < size; at += TILE_BYTES) {
+        tile.data = mc_bytes_part(total->data, at, size - at < TILE_BYTES ? size - at : TILE_BYTES);
+        for (int32_t i = 0; i < comm->members; i++) {
+            mc_bytes next;
+            MC_TRY(mc_comm_received(comm, i, size, &next, err));
+            if (i == 0)
+                memcpy(tile.data.data, next.data + at, tile.data.size);
+            else
+                mc_reduce_into(&tile, next.data + at, (mc_reduce_op)reduce);
+        }
     }
     return MC_OK;
+}
+
+/* A host tensor shaped like `like`. One that `is_shared` with the others next need not be copied.
+ */
+static mc_status new_total(mc_comm *comm, const mc_tensor *like, bool is_shared, mc_tensor *out,
+                           mc_error *err) {
+    MC_TRY(mc_tensor_init(out, like->dtype, like->ndim, like->shape, err));
+    if (is_shared && mc_shm_alloc(out->data.size, &out->data))
+        return mc_arena_adopt(comm->call->arena, out->data, err);
+    return mc_tensor_alloc(out, comm->call->arena, err);
 }
 
 static mc_status rendezvous(mc_comm *comm, const arguments *args, const mc_relay_data *data,
@@ -91,8 +106,9 @@ static mc_status all_reduce(mc_comm *comm, const arguments *args, mc_tensor *x, 
         return job.count ? mc_nccl_collective(comm, &job, err) : MC_OK;
     }
     MC_TRY(mc_reserve(comm->call, x->data.size, err));
-    MC_TRY(reduce_received(comm, two_rounds ? &parts.pieces[comm->member] : x, args->reduce, &total,
-                           err));
+    MC_TRY(new_total(comm, two_rounds ? &parts.pieces[comm->member] : x,
+                     two_rounds && comm->relayed.is_from_board, &total, err));
+    MC_TRY(reduce_received(comm, args->reduce, &total, err));
     if (two_rounds) {
         MC_TRY(mc_comm_relay(comm, &(mc_relay_data){.whole = &total}, err));
         MC_TRY(mc_pieces_join_received(comm, &parts, &total, err));
@@ -113,7 +129,8 @@ static mc_status reduce_scatter(mc_comm *comm, const arguments *args, mc_tensor 
     const mc_tensor *own = &parts.pieces[comm->member];
     if (!comm->nccl) {
         MC_TRY(mc_reserve(comm->call, own->data.size, err));
-        MC_TRY(reduce_received(comm, own, args->reduce, x, err));
+        MC_TRY(new_total(comm, own, false, x, err));
+        MC_TRY(reduce_received(comm, args->reduce, x, err));
         return mc_upload(comm->call, x, err);
     }
     MC_TRY(mc_new_tensor(comm->call, own->dtype, own->ndim, own->shape, x, err));

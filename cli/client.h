@@ -38,4 +38,13 @@ mc_status mc_cli_ask(mc_connection *broker, const char *op, mc_arena *arena, mc_
 mc_status mc_cli_ask_once(const mc_connect_options *connect, const char *op, mc_arena *arena,
                           mc_value *result, mc_error *err);
 
+/* What a command does with its reply. `context` is the caller's own. */
+typedef mc_status mc_cli_reply_handler(mc_arena *arena, mc_value reply, const void *context,
+                                       mc_error *err);
+
+/* Sends one request on a connection of its own, and waits for the reply. A reply with an error is
+ * a failure, and any other goes to `handle`. */
+mc_status mc_cli_request_once(const mc_connect_options *connect, mc_value request,
+                              mc_cli_reply_handler *handle, const void *context, mc_error *err);
+
 #endif

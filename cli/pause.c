@@ -10,29 +10,11 @@ static const char resume_help[] =
     "usage: meshcast resume PIPELINE [OPTIONS]\n\n"
     "Lets a paused pipeline go on, or starts a stopped one anew.\n\n" MC_CONNECT_HELP;
 
-static mc_status ask(mc_connection *broker, const char *op, const char *pipeline, mc_arena *arena,
-                     mc_error *err) {
-    mc_value args = MC_MAP_OF(mc_entry("pipeline", mc_str(pipeline))), reply;
-    mc_value request = MC_MAP_OF(mc_entry("actor", mc_str("broker")), mc_entry("op", mc_str(op)),
-                                 mc_entry("args", args));
-    MC_TRY(mc_connection_send(broker, request, err));
-    MC_TRY(mc_connection_receive(broker, -1, arena, &reply, err));
-    MC_TRY(mc_reply_status(reply, err));
+static mc_status print_state(mc_arena *arena, mc_value reply, const void *context, mc_error *err) {
+    const char *pipeline = context;
     mc_value state = mc_map_get(mc_map_get(reply, "result"), "state");
     printf("pipeline %s is %s\n", pipeline, mc_show_text(arena, state));
-    return MC_OK;
-}
-
-static mc_status connect_and_ask(const mc_connect_options *connect, const char *op,
-                                 const char *pipeline, mc_error *err) {
-    mc_connection broker;
-    mc_arena *arena = mc_arena_new();
-    mc_status status = mc_connection_open(&broker, connect, -1, err);
-    if (status == MC_OK)
-        status = arena ? ask(&broker, op, pipeline, arena, err) : mc_fail_memory(err);
-    mc_connection_close(&broker);
-    mc_arena_destroy(&arena);
-    return status;
+    return mc_arena_check(arena, err);
 }
 
 static int run(int argc, char **argv, const char *op, const char *help) {
@@ -45,7 +27,11 @@ static int run(int argc, char **argv, const char *op, const char *help) {
         return mc_cli_usage("give the name of one pipeline");
     if (mc_cli_resolve_broker(&connect, &err))
         return mc_cli_fail(&err, MC_EXIT_USAGE);
-    if (connect_and_ask(&connect, op, argv[optind], &err))
+    const char *pipeline = argv[optind];
+    mc_value args = MC_MAP_OF(mc_entry("pipeline", mc_str(pipeline)));
+    mc_value request = MC_MAP_OF(mc_entry("actor", mc_str("broker")), mc_entry("op", mc_str(op)),
+                                 mc_entry("args", args));
+    if (mc_cli_request_once(&connect, request, print_state, pipeline, &err))
         return mc_cli_fail(&err, MC_EXIT_FAILED);
     return 0;
 }

@@ -12,15 +12,9 @@ static const char help[] =
 
 enum { DEFAULT_TIMEOUT_MS = 3600000 };
 
-static mc_status reload(mc_connection *broker, int32_t timeout_ms, mc_arena *arena, mc_error *err) {
-    mc_value reply;
-    MC_TRY(mc_connection_send(broker,
-                              MC_MAP_OF(mc_entry("actor", mc_str("broker")),
-                                        mc_entry("op", mc_str("reload")),
-                                        mc_entry("timeout_ms", mc_int(timeout_ms))),
-                              err));
-    MC_TRY(mc_connection_receive(broker, -1, arena, &reply, err));
-    MC_TRY(mc_reply_status(reply, err));
+static mc_status print_changes(mc_arena *arena, mc_value reply, const void *context,
+                               mc_error *err) {
+    (void)context;
     mc_value changes = mc_map_get(mc_map_get(reply, "result"), "changes");
     MC_TRY(mc_as_kind(changes, "the broker's changes", MC_LIST, err));
     for (uint32_t i = 0; i < changes.size; i++)
@@ -28,19 +22,7 @@ static mc_status reload(mc_connection *broker, int32_t timeout_ms, mc_arena *are
                      mc_show_text(arena, mc_map_get(changes.items[i], "change")));
     if (changes.size == 0)
         mc_show_line("nothing has changed");
-    return MC_OK;
-}
-
-static mc_status connect_and_reload(const mc_connect_options *connect, int32_t timeout_ms,
-                                    mc_error *err) {
-    mc_connection broker;
-    mc_arena *arena = mc_arena_new();
-    mc_status status = mc_connection_open(&broker, connect, -1, err);
-    if (status == MC_OK)
-        status = arena ? reload(&broker, timeout_ms, arena, err) : mc_fail_memory(err);
-    mc_connection_close(&broker);
-    mc_arena_destroy(&arena);
-    return status;
+    return mc_arena_check(arena, err);
 }
 
 int mc_reload_main(int argc, char **argv) {
@@ -58,5 +40,10 @@ int mc_reload_main(int argc, char **argv) {
         return mc_cli_usage("unexpected argument '%s': a broker reads its own file", argv[optind]);
     if (mc_cli_resolve_broker(&connect, &err))
         return mc_cli_fail(&err, MC_EXIT_USAGE);
-    return connect_and_reload(&connect, timeout_ms, &err) ? mc_cli_fail(&err, MC_EXIT_FAILED) : 0;
+    mc_value request =
+        MC_MAP_OF(mc_entry("actor", mc_str("broker")), mc_entry("op", mc_str("reload")),
+                  mc_entry("timeout_ms", mc_int(timeout_ms)));
+    if (mc_cli_request_once(&connect, request, print_changes, NULL, &err))
+        return mc_cli_fail(&err, MC_EXIT_FAILED);
+    return 0;
 }

@@ -11,7 +11,9 @@ static const char help[] =
     "  --force             go on although a pipeline would lose a step's state, and stop\n"
     "  --cancel            end a restart that is running\n";
 
-static void print_result(mc_arena *arena, mc_value result) {
+static mc_status print_result(mc_arena *arena, mc_value reply, const void *context, mc_error *err) {
+    (void)context;
+    mc_value result = mc_map_get(reply, "result");
     mc_value replaced = mc_map_get(result, "replaced"), skipped = mc_map_get(result, "skipped");
     mc_value cancelled = mc_map_get(result, "cancelled");
     for (uint32_t i = 0; replaced.kind == MC_MAP && i < replaced.size; i++)
@@ -22,28 +24,7 @@ static void print_result(mc_arena *arena, mc_value result) {
                      mc_show_text(arena, skipped.items[i]));
     if (cancelled.kind == MC_INT)
         mc_show_line("%s", cancelled.integer ? "cancelled" : "no restart is running");
-}
-
-static mc_status ask(mc_connection *broker, mc_value request, mc_arena *arena, mc_error *err) {
-    mc_value reply;
-    MC_TRY(mc_connection_send(broker, request, err));
-    MC_TRY(mc_connection_receive(broker, -1, arena, &reply, err));
-    MC_TRY(mc_reply_status(reply, err));
-    print_result(arena, mc_map_get(reply, "result"));
-    return MC_OK;
-}
-
-static mc_status restart(const mc_connect_options *connect, mc_value request, mc_error *err) {
-    mc_connection broker;
-    mc_arena *arena = mc_arena_new();
-    if (!arena)
-        return mc_fail_memory(err);
-    mc_status status = mc_connection_open(&broker, connect, -1, err);
-    if (status == MC_OK)
-        status = ask(&broker, request, arena, err);
-    mc_connection_close(&broker);
-    mc_arena_destroy(&arena);
-    return status;
+    return mc_arena_check(arena, err);
 }
 
 int mc_restart_main(int argc, char **argv) {
@@ -74,5 +55,7 @@ int mc_restart_main(int argc, char **argv) {
         MC_MAP_OF(mc_entry("actor", mc_str("broker")), mc_entry("op", mc_str("restart")),
                   mc_entry("mesh", mc_str(argv[optind])), mc_entry("args", args),
                   mc_entry("timeout_ms", mc_int(timeout_ms)));
-    return restart(&connect, request, &err) ? mc_cli_fail(&err, MC_EXIT_FAILED) : 0;
+    if (mc_cli_request_once(&connect, request, print_result, NULL, &err))
+        return mc_cli_fail(&err, MC_EXIT_FAILED);
+    return 0;
 }

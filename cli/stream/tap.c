@@ -34,12 +34,8 @@ static mc_status save_picture(const char *path, mc_value x, mc_error *err) {
     return status;
 }
 
-static mc_status save_next(mc_connection *broker, mc_value request, const char *path,
-                           mc_arena *arena, mc_error *err) {
-    mc_value reply;
-    MC_TRY(mc_connection_send(broker, request, err));
-    MC_TRY(mc_connection_receive(broker, -1, arena, &reply, err));
-    MC_TRY(mc_reply_status(reply, err));
+static mc_status save_message(mc_arena *arena, mc_value reply, const void *context, mc_error *err) {
+    const char *path = context;
     mc_value result = mc_map_get(reply, "result");
     mc_value x = mc_map_get(result, "x"), meta = mc_map_get(result, "meta");
     if (has_ending(path, ".png"))
@@ -48,20 +44,6 @@ static mc_status save_next(mc_connection *broker, mc_value request, const char *
         MC_TRY(mc_call_save(arena, path, mc_map_with(arena, reply, "result", x), err));
     mc_show_json(meta.kind ? meta : mc_map_over(NULL, 0), false);
     return mc_arena_check(arena, err);
-}
-
-static mc_status tap(const mc_connect_options *connect, mc_value request, const char *path,
-                     mc_error *err) {
-    mc_connection broker;
-    mc_arena *arena = mc_arena_new();
-    if (!arena)
-        return mc_fail_memory(err);
-    mc_status status = mc_connection_open(&broker, connect, -1, err);
-    if (status == MC_OK)
-        status = save_next(&broker, request, path, arena, err);
-    mc_connection_close(&broker);
-    mc_arena_destroy(&arena);
-    return status;
 }
 
 int mc_tap_main(int argc, char **argv) {
@@ -93,5 +75,7 @@ int mc_tap_main(int argc, char **argv) {
     mc_value args = MC_MAP_OF(mc_entry("pipeline", mc_str(argv[optind])), mc_entry("step", step));
     mc_value request = MC_MAP_OF(mc_entry("actor", mc_str("broker")), mc_entry("op", mc_str("tap")),
                                  mc_entry("args", args), mc_entry("timeout_ms", timeout));
-    return tap(&connect, request, path, &err) ? mc_cli_fail(&err, MC_EXIT_FAILED) : 0;
+    if (mc_cli_request_once(&connect, request, save_message, path, &err))
+        return mc_cli_fail(&err, MC_EXIT_FAILED);
+    return 0;
 }

@@ -1,6 +1,6 @@
 /* What a result does to its message: it replaces `x`, goes into `meta`, or ends the message. */
 #include "broker/pipeline/internal.h"
-#include "codec/expression/condition.h"
+#include "codec/value/coerce.h"
 
 /* Changes lists and maps in place. JSON and conditions want numbers, which ops give as tensors. */
 static mc_value with_plain_numbers(mc_value value) {
@@ -8,7 +8,7 @@ static mc_value with_plain_numbers(mc_value value) {
         value.items[i] = with_plain_numbers(value.items[i]);
     for (uint32_t i = 0; value.kind == MC_MAP && i < value.size; i++)
         value.pairs[i].value = with_plain_numbers(value.pairs[i].value);
-    return mc_value_plain_number(value);
+    return mc_coerce(NULL, value, MC_INT);
 }
 
 static mc_value merge(mc_arena *arena, mc_value meta, mc_value more) {

@@ -3,7 +3,7 @@
 #include "codec/expression/condition.h"
 
 #include "codec/base/text.h"
-#include "codec/tensor/element.h"
+#include "codec/value/coerce.h"
 
 #include <math.h>
 
@@ -49,23 +49,6 @@ mc_status mc_condition_parse(mc_arena *arena, const char *text, mc_expression *o
 
 typedef __int128 wide; /* holds every int64 and uint64 */
 
-static mc_value from_unsigned(uint64_t number) {
-    return (mc_value){.kind = number > INT64_MAX ? MC_BIG : MC_INT, .big = number};
-}
-
-mc_value mc_value_plain_number(mc_value value) {
-    const mc_tensor *tensor = value.kind == MC_TENSOR ? value.tensor : NULL;
-    if (!tensor || tensor->ndim || tensor->scaling ||
-        mc_dtype_is_of(tensor->dtype, MC_NUMBER_COMPLEX))
-        return value;
-    if (!mc_is_integer(tensor->dtype))
-        return mc_real(mc_load_real(tensor->data.data, tensor->dtype));
-    uint64_t bits = mc_load_integer(tensor->data.data, tensor->dtype);
-    if (tensor->dtype == MC_BOOL)
-        return mc_bool(bits);
-    return mc_is_signed(tensor->dtype) ? mc_int((int64_t)bits) : from_unsigned(bits);
-}
-
 static bool is_whole(mc_value value) {
     return value.kind == MC_BOOLEAN || value.kind == MC_INT || value.kind == MC_BIG;
 }
@@ -99,7 +82,7 @@ static mc_status fail_overflow(mc_error *err) {
 static mc_status give_whole(wide number, mc_value *out, mc_error *err) {
     if (number < INT64_MIN || number > UINT64_MAX)
         return fail_overflow(err);
-    *out = number < 0 ? mc_int((int64_t)number) : from_unsigned((uint64_t)number);
+    *out = number < 0 ? mc_int((int64_t)number) : mc_unsigned((uint64_t)number);
     return MC_OK;
 }
 
@@ -130,7 +113,7 @@ static mc_status read_name(mc_value meta, const char *name, mc_value *out, mc_er
         return mc_fail(err, MC_NOT_FOUND, "meta has no '%.60s' (it has: %s)", name,
                        *known ? known : "nothing");
     }
-    *out = mc_value_plain_number(*found);
+    *out = mc_coerce(NULL, *found, MC_INT);
     if (!out->kind || is_number(*out) || is_text(*out))
         return MC_OK;
     return mc_fail(err, MC_BAD_ARGUMENT, "%.60s must be a number or text, not %s", name,

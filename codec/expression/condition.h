@@ -14,7 +14,4 @@ mc_status mc_condition_parse(mc_arena *arena, const char *text, mc_expression *o
 mc_status mc_condition_test(const mc_expression *condition, mc_value meta, bool *holds,
                             mc_error *err);
 
-/* The number in a real 0-d tensor without scales. Any other value comes back as it is. */
-mc_value mc_value_plain_number(mc_value value);
-
 #endif

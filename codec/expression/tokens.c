@@ -72,7 +72,7 @@ static mc_status read_number(const char *start, mc_token *token, mc_error *err) 
     if (errno)
         return mc_fail(err, MC_BAD_ARGUMENT, "the integer %.*s needs more than 64 bits",
                        token->size, start);
-    token->number = (mc_value){.kind = whole > INT64_MAX ? MC_BIG : MC_INT, .big = whole};
+    token->number = mc_unsigned(whole);
     return MC_OK;
 }
 

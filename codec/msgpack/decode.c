@@ -152,7 +152,7 @@ static mc_value read_other(decoder *d, uint8_t tag) {
         return read_real(d, tag == 0xCA);
     case 0xCC ... 0xCF:
         number = read_number(d, tag - 0xCC);
-        return (mc_value){.kind = number > INT64_MAX ? MC_BIG : MC_INT, .big = number};
+        return mc_unsigned(number);
     case 0xD0 ... 0xD3:
         sign = UINT64_C(1) << ((8 << (tag - 0xD0)) - 1);
         return (mc_value){.kind = MC_INT, .big = (read_number(d, tag - 0xD0) ^ sign) - sign};

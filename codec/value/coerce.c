@@ -22,8 +22,7 @@ static mc_value to_scalar(mc_value value) {
     uint64_t bits = mc_load_integer(tensor->data.data, tensor->dtype);
     if (tensor->dtype == MC_BOOL)
         return mc_bool(bits);
-    bool is_big = !mc_is_signed(tensor->dtype) && bits > INT64_MAX;
-    return (mc_value){.kind = is_big ? MC_BIG : MC_INT, .big = bits};
+    return mc_is_signed(tensor->dtype) ? mc_int((int64_t)bits) : mc_unsigned(bits);
 }
 
 static mc_value to_flag(mc_value value) {

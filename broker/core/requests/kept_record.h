@@ -1,4 +1,4 @@
-/* A kept request as `state_dir` holds it. This is a stored format: see broker/state/state_file.h.
+/* A kept request as `state_dir` holds it. This is a stored format: see broker/state/kept_table.h.
  *
  * The first frame is a msgpack map: `actor`, `op`, `mode`, `chosen` and `timed` as in a call; the
  * `slice`; the mesh's `shape`, as a slice too; the `bytes` that it counts against the limits; and

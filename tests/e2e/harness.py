@@ -46,17 +46,28 @@ def eventually(condition):
     return value
 
 
+def process_state(pid):
+    """The kernel's letter for a process or a thread, such as S for asleep, or X if it is gone."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+    except OSError:
+        return "X"
+
+
+def has_exited(pid):
+    return process_state(pid) in "ZX"
+
+
+def is_reaped(pid):
+    """It has exited, and its parent has waited for it."""
+    return not Path(f"/proc/{pid}").exists()
+
+
 def stop_process(pid):
     """Sends SIGSTOP, and waits for it: on a busy machine a process's threads run on for a while."""
     os.kill(pid, signal.SIGSTOP)
-
-    def state(thread):
-        try:
-            return (thread / "stat").read_text().rpartition(") ")[2][0]
-        except OSError:  # it has ended
-            return "X"
-
-    eventually(lambda: all(state(t) in "TZX" for t in Path(f"/proc/{pid}/task").glob("*")))
+    threads = Path(f"/proc/{pid}/task")
+    eventually(lambda: all(process_state(thread.name) in "TZX" for thread in threads.glob("*")))
 
 
 def open_socket(kind, context=None, **options):

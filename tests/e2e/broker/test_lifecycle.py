@@ -9,18 +9,11 @@ from pathlib import Path
 import msgpack
 import pytest
 import zmq
-from harness import PATIENCE_S, PROGRAM, eventually, mesh, open_socket, tensor
+from harness import PATIENCE_S, PROGRAM, eventually, has_exited, mesh, open_socket, tensor
 
 INIT = """
       - {op: put, args: {x: {dtype: int64, shape: [4], data: [1, 2, 3, 4]}, out: all}}
       - {op: slice, args: {x: all, split: 0, out: own}}"""
-
-
-def is_gone(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return True
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
@@ -35,7 +28,7 @@ def test_a_lost_worker_is_reported_and_restarted(up, how):
     assert (alone["error"]["code"], alone["error"]["rank"]) == ("worker_lost", 1)
     assert both["error"]["code"] == "worker_lost" and both["results"] == [{"a": 1}, None]
     client.wait_until_up()
-    assert is_gone(pid) and client.workers()[1]["restarts"] == 1
+    assert has_exited(pid) and client.workers()[1]["restarts"] == 1
     assert client.call("tensor.get", {"x": "own"}) == [tensor([1, 2]), tensor([3, 4])]
 
 
@@ -44,7 +37,7 @@ def test_an_exit_is_seen_though_a_forked_child_lives_on(up, tmp_path):
     broker = up(mesh("gpu=1", command=f'[sh, -c, "{script}"]'), tmp_path, wait=False)
     broker.exit_status = 1
     assert broker.process.wait(PATIENCE_S) == 1 and "exited with status 3" in broker.log()
-    eventually(lambda: is_gone(int((tmp_path / "child").read_text())))
+    eventually(lambda: has_exited(int((tmp_path / "child").read_text())))
 
 
 def test_a_busy_worker_is_left_alone(up):
@@ -96,7 +89,7 @@ def test_stopping_drains_and_leaves_nothing(up):
         ("behind", True),
     ]
     assert broker.process.wait(PATIENCE_S) == 0
-    assert all(map(is_gone, pids)) and not Path(private).parent.exists()
+    assert all(map(has_exited, pids)) and not Path(private).parent.exists()
 
 
 def test_no_worker_outlives_a_killed_broker(up):
@@ -104,7 +97,7 @@ def test_no_worker_outlives_a_killed_broker(up):
     pids = [worker["pid"] for worker in broker.client().workers()]
     broker.exit_status = -signal.SIGKILL
     broker.process.kill()
-    eventually(lambda: all(map(is_gone, pids)))
+    eventually(lambda: all(map(has_exited, pids)))
 
 
 def test_twenty_meshes_start_at_once(up):

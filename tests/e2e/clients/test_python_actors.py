@@ -6,14 +6,23 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 import msgpack
 import numpy as np
 import pytest
 import python_actors
 import zmq
-from harness import PATIENCE_S, ROOT, Broker, eventually, mesh, normal, open_socket, tensor
+from harness import (
+    PATIENCE_S,
+    ROOT,
+    Broker,
+    eventually,
+    mesh,
+    normal,
+    open_socket,
+    process_state,
+    tensor,
+)
 from python_mesh import ENV
 
 import meshcast
@@ -299,8 +308,7 @@ def test_a_slow_reader_slows_a_generator_and_a_cancel_closes_it(broker, client):
     reader = broker.client(rcvhwm=1)
     reader.send("p.count", {"to": 10**9, "size": 1 << 13}, select="w=0", mode="stream", id=1)
     assert reader.receive()["partial"]
-    stat = Path(f"/proc/{pid}/stat")
-    eventually(lambda: stat.read_text().rpartition(") ")[2][0] == "S")  # it waits for the reader
+    eventually(lambda: process_state(pid) == "S")  # it waits for the reader
     reader.send("broker.cancel", {"id": 1})
     after = client.call("p.state", **ONE)
     assert after["closed"] == before["closed"] + 1

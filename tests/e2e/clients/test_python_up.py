@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import PATIENCE_S, PROGRAM, ROOT, eventually
+from harness import PATIENCE_S, PROGRAM, ROOT, eventually, has_exited
 from python_mesh import ENV
 
 import meshcast
@@ -50,15 +50,8 @@ def temporary(monkeypatch, tmp_path):
         eventually(lambda: not os.listdir(folder))
 
 
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
-
-
 def await_end(pids):
-    eventually(lambda: not any(map(is_alive, pids)))
+    eventually(lambda: all(map(has_exited, pids)))
 
 
 @contextmanager
@@ -180,7 +173,7 @@ def test_a_mesh_outlives_its_thread_a_fork_and_ctrl_c_but_not_its_client(tmp_pat
             time.sleep(0.01)
         print(pids(mesh))
     """
-    assert not any(map(is_alive, json.loads(run(tmp_path, code)[0])))
+    assert all(map(has_exited, json.loads(run(tmp_path, code)[0])))
 
 
 def test_a_traceback_has_the_scripts_name_and_its_lines_as_they_were(tmp_path):

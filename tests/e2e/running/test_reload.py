@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import zmq
-from harness import PATIENCE_S, PROGRAM, Client, array, eventually, tensor
+from harness import PATIENCE_S, PROGRAM, Client, array, eventually, is_reaped, tensor
 from reloading import Reloading, processes, send, take, threads, times
 from secured import Keys, run, running, workers_endpoint
 from streams import port
@@ -22,10 +22,6 @@ RUN = {"program": "p", "x": ONE}
 
 def factor(client):
     return array(client.one("worker.run", RUN)).item()
-
-
-def is_alive(pid):
-    return Path(f"/proc/{pid}").exists()
 
 
 def hold(client, **keys):
@@ -187,10 +183,10 @@ def test_meshes_are_added_and_a_removed_one_drains(tmp_path):
         del broker.config["meshes"]["more"]
         assert broker.reload() == {"meshes.more": "removed"}
         broker.control.fails("unknown_mesh", "more", "worker.whoami", mesh="more")
-        assert is_alive(pid)
+        assert not is_reaped(pid)
         release(holder)
         assert client.receive()["ok"]
-        eventually(lambda: not is_alive(pid))
+        eventually(lambda: is_reaped(pid))
         assert len(client.call("tensor.get", {"x": "w"})) == 2
 
 
@@ -205,7 +201,7 @@ def test_resizing_keeps_the_other_ranks(tmp_path):
 
         broker.config["meshes"]["main"]["shape"] = "r=1,t=2"
         broker.reload()
-        eventually(lambda: not any(map(is_alive, grown[2:])))
+        eventually(lambda: all(map(is_reaped, grown[2:])))
         assert broker.pids() == before
         assert broker.control.call("broker.status")["counters"]["workers_lost"] == 0
 
@@ -263,7 +259,7 @@ def test_a_later_reload_ends_one_that_hangs(tmp_path):
         broker.reload()  # or the one before has, if it was slow to read
         assert broker.control.call("worker.whoami", mesh="more")
         assert first.receive()["error"]["code"] == "cancelled"
-        assert not is_alive(pid)
+        assert is_reaped(pid)
 
 
 # ---- Keys ----

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import PATIENCE_S, PROGRAM, array, eventually, mesh, tensor
+from harness import PATIENCE_S, PROGRAM, array, eventually, is_reaped, mesh, tensor
 from streams import Streams, message, port, unpack
 
 # Needs only pyzmq and msgpack. The file `version` holds its version, and how it misbehaves.
@@ -65,10 +65,6 @@ def versioned(up, tmp_path):
 
 def pids(client, name="main"):
     return [worker["pid"] for worker in client.workers(name)]
-
-
-def is_running(pid):
-    return Path(f"/proc/{pid}").exists()
 
 
 def restart(broker, *words):
@@ -158,7 +154,7 @@ def test_restarts_under_load_lose_repeat_and_fail_nothing(tmp_path, keys):
                 before = pids(broker.control)
                 result = broker.control.call("broker.restart")
                 assert result == {"replaced": {"main": 4}, "skipped": []}
-                assert "launch" in keys or not any(map(is_running, before))
+                assert "launch" in keys or all(map(is_reaped, before))
                 sizes.append(resident_kib(broker.process.pid, "Anon"))
         print(counts, "KiB:", sizes)
         status = broker.control.call("broker.status")
@@ -255,7 +251,7 @@ def test_drain_first_holds_requests_for_a_rank_that_is_loading(versioned):
     (broker.folder / "version").write_text("v2 waits")
     operator.send("broker.restart")
     eventually(lambda: client.workers()[0]["replacing"] == "loading")
-    assert not is_running(old) and client.workers()[0]["state"] == "starting"
+    assert is_reaped(old) and client.workers()[0]["state"] == "starting"
     waiter.send("m.get", select="w=0")
     assert client.one("m.get") == ["v1", None]
     (broker.folder / "go").touch()
@@ -320,7 +316,7 @@ def test_the_ranks_of_a_mesh_restart_together_and_others_do_not(up):
     before, others = pids(client), pids(client, "other")
     os.kill(before[1], signal.SIGKILL)
     eventually(lambda: [worker["restarts"] for worker in client.workers()] == [1, 1, 1])
-    assert not any(map(is_running, before)) and pids(client, "other") == others
+    assert all(map(is_reaped, before)) and pids(client, "other") == others
     faults = [worker["fault"] for worker in client.workers()]
     assert "restart together" in faults[0] and "restart together" not in faults[1]
 

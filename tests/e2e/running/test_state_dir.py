@@ -12,6 +12,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 from harness import PATIENCE_S, PROGRAM, Broker, array, eventually, mesh, tensor
+from python_mesh import kill
 
 KILLS = int(os.environ.get("MESHCAST_KILLS", 12))
 
@@ -34,11 +35,6 @@ def held(client, name):
 
 def names(client):
     return [entry["name"] for entry in client.call("broker.kept")]
-
-
-def kill(broker):
-    broker.process.kill()
-    broker.exit_status = -signal.SIGKILL
 
 
 def refusal(folder, text):

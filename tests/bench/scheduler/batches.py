@@ -2,19 +2,29 @@
 
 import importlib.util
 import json
+import os
+import re
 import selectors
 import socket
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
 from statistics import median
 
 import numpy as np
 import rig
-from harness import PATIENCE_S, PROGRAM, ROOT, array, eventually, normal, tensor
+from harness import PATIENCE_S, PROGRAM, PYTHON_PACKAGE, ROOT, array, eventually, normal, tensor
 from rig import Figure, now
 
 PAYLOAD = b"x" * 64
+# One thread for a model, as a pool's idle threads would spin, and add to its CPU time.
+PYTHON_ENV = {
+    "PYTHONPATH": f"{PYTHON_PACKAGE}:{ROOT / 'examples'}",
+    "OMP_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+}
 
 
 def need(module):
@@ -29,9 +39,9 @@ def rate(send, receive, count, in_flight):
     return count / (now() - start)
 
 
-def compare(ours, theirs):
-    """Gives each side three turns. The median ratio of their rates, and that as text."""
-    rounds = [(ours(), theirs()) for _ in range(3)]
+def compare(ours, theirs, turns=3):
+    """Runs the sides in turn. The median ratio of their rates, and that as text."""
+    rounds = [(ours(), theirs()) for _ in range(turns)]
     ratio = median(a / b for a, b in rounds)
     first, second = map(median, zip(*rounds, strict=True))
     return ratio, f"{ratio:.2f}x ({first:,.0f}/s; {second:,.0f}/s)"
@@ -40,7 +50,7 @@ def compare(ours, theirs):
 class HttpClient:
     """A connection for each request in flight, at less cost than a library would take."""
 
-    REQUEST = b"POST /inference HTTP/1.1\r\nHost: bench\r\nContent-Length: 64\r\n\r\n" + PAYLOAD
+    HEAD = b"POST /inference HTTP/1.1\r\nHost: bench\r\nContent-Length: %d\r\n\r\n"
 
     def __init__(self, address, in_flight, stack):
         self.selector = stack.enter_context(selectors.DefaultSelector())
@@ -49,22 +59,25 @@ class HttpClient:
         for connection in self.idle:
             self.selector.register(stack.enter_context(connection), selectors.EVENT_READ)
 
-    def send(self, _):
-        self.idle.pop().sendall(self.REQUEST)
+    def send(self, body):
+        self.idle.pop().sendall(self.HEAD % len(body) + body)
 
-    def receive(self):
+    def receive(self, size):
+        """The next reply's body, which has that size."""
         self.readable = self.readable or self.selector.select(PATIENCE_S)
         connection = self.readable.pop()[0].fileobj
-        reply = b""
-        while not reply.endswith(PAYLOAD):
+        reply = body = b""
+        while len(body) < size:
             reply += (more := connection.recv(4096))
             assert more and reply.startswith(b"HTTP/1.1 200"), reply
+            body = reply.partition(b"\r\n\r\n")[2]
         self.idle.append(connection)
+        return body
 
 
 @contextmanager
-def mosec(in_flight):
-    """A client of mosec_peer.py, on a free port of loopback."""
+def mosec(handler, in_flight):
+    """mosec_peer.py on a free port of loopback: its process, and a client."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = probe.getsockname()
 
@@ -72,21 +85,44 @@ def mosec(in_flight):
         with suppress(ConnectionRefusedError), socket.create_connection(address):
             return True
 
-    options = f"--address {address[0]} --port {address[1]} --log-level error --timeout 10000"
+    options = f"--address {address[0]} --port {address[1]} --log-level error --timeout 60000"
     command = [sys.executable, rig.HERE / "mosec_peer.py", *options.split()]
-    with subprocess.Popen(command) as server, ExitStack() as stack:
+    env = {**os.environ, **PYTHON_ENV, "HANDLER": handler}
+    with subprocess.Popen(command, env=env) as server, ExitStack() as stack:
         stack.callback(server.terminate)
         eventually(listens)
-        yield HttpClient(address, in_flight, stack)
+        yield server, HttpClient(address, in_flight, stack)
 
 
-def against_mosec(in_flight):
+def python_worker(script):
+    return {"shape": "w=1", "command": [sys.executable, str(script)], "env": PYTHON_ENV}
+
+
+def cpu_seconds(pid):
+    """What a process and its living descendants have used."""
+    threads = list(Path(f"/proc/{pid}/task").iterdir())
+    own = sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+    children = [child for thread in threads for child in (thread / "children").read_text().split()]
+    return own + sum(map(cpu_seconds, children))
+
+
+def per_cpu_second(server, send, receive, count, in_flight):
+    start = cpu_seconds(server.pid)
+    rate(send, receive, count, in_flight)
+    return count / (cpu_seconds(server.pid) - start)
+
+
+def against_mosec(language, in_flight):
     """One worker, whose handler takes 5 ms and 0.1 ms an item, for up to 64 items."""
     need("mosec")
     plugin = PROGRAM.parent / "libmock_model.so"
-    if not plugin.exists():
+    if language == "python":
+        mesh, target = python_worker(rig.HERE / "mock_model.py"), 1.2
+    elif plugin.exists():
+        mesh, target = {"shape": "w=1", "plugins": str(plugin)}, 1
+    else:
         raise rig.Skipped(f"no {plugin}; build the tests")
-    with rig.up({"shape": "w=1", "plugins": str(plugin)}) as broker, mosec(in_flight) as peer:
+    with rig.up(mesh) as broker, mosec("mock_model", in_flight) as (server, peer):
         client = rig.connect(broker)
 
         def send(_):
@@ -95,11 +131,44 @@ def against_mosec(in_flight):
         def receive():
             assert rig.succeeded(client.receive())["results"] == [PAYLOAD]
 
-        ratio, measured = compare(
-            lambda: rate(send, receive, 3000, in_flight),
-            lambda: rate(peer.send, peer.receive, 3000, in_flight),
+        def receive_from_peer():
+            assert peer.receive(len(PAYLOAD)) == PAYLOAD
+
+        ours = send, receive, 3000, in_flight
+        theirs = lambda _: peer.send(PAYLOAD), receive_from_peer, 3000, in_flight
+        ratio, measured = compare(lambda: rate(*ours), lambda: rate(*theirs))
+        yield Figure(
+            f"{in_flight} in flight, against mosec", measured, f"{target}x", ratio >= target
         )
-    yield Figure(f"{in_flight} in flight, against mosec", measured, "1x", ratio >= 1)
+        ratio, measured = compare(
+            lambda: per_cpu_second(broker.process, *ours), lambda: per_cpu_second(server, *theirs)
+        )
+        yield Figure("requests for a second of CPU, against mosec", measured, "1x", ratio >= 1)
+
+
+def embeddings():
+    """The example's op on either server, with 64 in flight. The texts are the manual's headings."""
+    need("mosec")
+    need("sentence_transformers")
+    pages = "".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md")))
+    texts = re.findall(r"^#+ (.+)", pages, re.M)[:128]
+    worker = python_worker(ROOT / "examples/embeddings/worker.py")
+    with mosec("embeddings", 64) as (server, peer), rig.up(worker) as broker:
+        client = rig.connect(broker)
+
+        def send(i):
+            client.send("minilm.embed", {"text": texts[i]}, select="?", mode="first")
+
+        def receive():
+            assert array(rig.succeeded(client.receive())["result"]).shape == (384,)
+
+        ours = broker.process, send, receive
+        theirs = server, lambda i: peer.send(texts[i].encode()), lambda: peer.receive(4 * 384)
+        turns = [partial(per_cpu_second, *side, len(texts), 64) for side in (ours, theirs)]
+        for warm_up in turns:
+            warm_up()
+        ratio, measured = compare(*turns, turns=21)
+    yield Figure("texts for a second of CPU, against mosec", measured, "1x", ratio >= 1)
 
 
 def write_weights(path, weights):

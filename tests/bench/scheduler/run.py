@@ -27,8 +27,11 @@ ROWS = {
     "overload": faults.overload,
     "slowing-step-any": partial(faults.slowing_step, "?"),
     "slowing-step-fixed": partial(faults.slowing_step, "w=0"),
-    "batch-op-64": partial(batches.against_mosec, 64),
-    "batch-op-256": partial(batches.against_mosec, 256),
+    "batch-op-64": partial(batches.against_mosec, "c", 64),
+    "batch-op-256": partial(batches.against_mosec, "c", 256),
+    "batch-python-64": partial(batches.against_mosec, "python", 64),
+    "batch-python-256": partial(batches.against_mosec, "python", 256),
+    "batch-embeddings": batches.embeddings,
     "batch-mlp": batches.mlp,
 }
 

@@ -208,6 +208,17 @@ static void a_batch_waits_for_more_no_longer_than_wait_ms(void **state) {
     expect(mesh_status(), "{'batches':{'sum':%d}}", 2 + RIG_BATCH_MAX);
 }
 
+static void a_batch_waits_all_of_wait_ms_from_late_in_a_millisecond(void **state) {
+    (void)state;
+    start("gpu=1", MC_QUEUE_ORDERED, 1);
+    mc_core_refine_clock(rig.core, rig.now_ms * 1000 + 900);
+    PROGRAM(0, 1, "'id':0");
+    rig_advance(1);
+    assert_int_equal(rig.workers[0].inbox.count, 0);
+    rig_advance(1);
+    assert_int_equal(rig.workers[0].inbox.count, 1);
+}
+
 static void only_requests_that_agree_share_a_batch(void **state) {
     (void)state;
     start("gpu=1", MC_QUEUE_ORDERED, 0);
@@ -404,6 +415,7 @@ int main(void) {
         RIG(a_newcomer_waits_only_for_what_its_worker_holds),
         RIG(cancel_all_ends_only_the_callers_requests),
         RIG(a_batch_waits_for_more_no_longer_than_wait_ms),
+        RIG(a_batch_waits_all_of_wait_ms_from_late_in_a_millisecond),
         RIG(only_requests_that_agree_share_a_batch),
         RIG(a_failed_batch_runs_again_before_a_later_write),
         RIG(a_batch_is_aborted_only_with_its_last_member),

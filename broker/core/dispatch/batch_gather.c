@@ -118,7 +118,8 @@ static void add_member(gathering *so_far, mc_request *request) {
         return;
     int64_t wait_ms =
         mc_sooner(request->batch.rule.wait_ms, request->requester.keys.timeout_ms / 2);
-    group->due_ms = mc_sooner(group->due_ms, request->admitted_us / 1000 + wait_ms);
+    int64_t round_up_us = wait_ms ? 999 : 0; /* or else a wait of 1 ms could be over at once */
+    group->due_ms = mc_sooner(group->due_ms, (request->admitted_us + round_up_us) / 1000 + wait_ms);
     group->members[group->count++] = request;
     group->is_full |= group->count == request->batch.rule.max;
 }

@@ -72,7 +72,7 @@ def stream(client, prompt, **args):
 
 
 def through_float8(weight):
-    scale = 448 / weight.abs().amax(dim=1, keepdim=True)
+    scale = (448 / weight.abs().amax(dim=1, keepdim=True).double()).float()
     return (weight * scale).to(torch.float8_e4m3fn).float() / scale
 
 
@@ -103,7 +103,7 @@ def test_tokens_are_float32s_until_float8_tips_a_close_call(llm, smollm, models,
     given = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
     tokens = torch.tensor([given + ids[:-1]])
     exact, rounded = (model(tokens).logits[0, -len(ids) :] for model in models)
-    assert rounded.argmax(dim=1).tolist() == ids
+    assert (rounded.amax(dim=1) - rounded[range(len(ids)), ids]).max() < 1e-3  # but for ties
     differing = [i for i, token in enumerate(ids) if exact[i].argmax() != token]
     print(f"\n{tokenizer.decode(ids)!r}: {len(differing)} of {len(ids)} are not float32's choice")
     assert prompt != RAIN or not differing

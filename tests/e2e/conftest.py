@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 from contextlib import ExitStack
 
@@ -8,6 +9,9 @@ from harness import PROGRAM, Broker, mesh
 from streams import Pipe, Streams, port
 
 SHIM = PROGRAM.parent / "libmeshcast_cuda_shim.so"
+
+# A shell starts a background job with SIGINT ignored, and the tests' children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Not the user's own folder.
 os.environ.setdefault("MESHCAST_KERNEL_CACHE", os.fspath(PROGRAM.parent / "kernel-cache"))

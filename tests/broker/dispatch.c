@@ -219,6 +219,20 @@ static void a_batch_waits_all_of_wait_ms_from_late_in_a_millisecond(void **state
     assert_int_equal(rig.workers[0].inbox.count, 1);
 }
 
+static void two_batches_that_take_turns_merge(void **state) {
+    (void)state;
+    start("gpu=1", MC_QUEUE_ORDERED, 2);
+    PROGRAM(0, 1, "'id':0");
+    rig_advance(2);
+    PROGRAM(1, 1, "'id':1");
+    rig_advance(10);
+    rig_answer(0, rig_sent(0), json("'a'"));
+    rig_advance(1);
+    PROGRAM(0, 1, "'id':2");
+    rig_advance(1);
+    assert_int_equal(mc_map_get(rig_sent(0), "batch").size, 2);
+}
+
 static void only_requests_that_agree_share_a_batch(void **state) {
     (void)state;
     start("gpu=1", MC_QUEUE_ORDERED, 0);
@@ -415,6 +429,7 @@ int main(void) {
         RIG(a_newcomer_waits_only_for_what_its_worker_holds),
         RIG(cancel_all_ends_only_the_callers_requests),
         RIG(a_batch_waits_for_more_no_longer_than_wait_ms),
+        RIG(two_batches_that_take_turns_merge),
         RIG(a_batch_waits_all_of_wait_ms_from_late_in_a_millisecond),
         RIG(only_requests_that_agree_share_a_batch),
         RIG(a_failed_batch_runs_again_before_a_later_write),

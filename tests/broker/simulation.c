@@ -299,24 +299,31 @@ static void step(void) {
     check_all();
 }
 
+static int64_t pending_requests(void) {
+    return mc_map_get(rig_status("queues"), "requests").integer;
+}
+
 static bool is_whole_and_idle(void) {
     mc_value workers = workers_status();
     for (uint32_t i = 0; i < workers.size; i++)
         if (!mc_value_is(mc_map_get(workers.items[i], "state"), "up"))
             return false;
-    return mc_map_get(rig_status("queues"), "requests").integer == 0;
+    return pending_requests() == 0;
 }
 
-/* At first the clock stands still but for a batch's wait, so no deadline can hide a deadlock.
+/* At first the clock stands still but for each batch's wait, so no deadline can hide a deadlock.
  * Restarts then need it. */
 static void wind_down(void) {
     for (int rank = 0; rank < RIG_WORKERS; rank++)
         crew_set_health(rank, CREW_WELL);
     crew_settle();
     check_all();
-    rig_advance(rig.wait_ms);
-    crew_settle();
-    check_all();
+    for (int64_t before = INT64_MAX; pending_requests() < before;) {
+        before = pending_requests();
+        rig_advance(rig.wait_ms);
+        crew_settle();
+        check_all();
+    }
     check_settled();
     for (int64_t end_ms = rig.now_ms + RIG_TIMEOUT_MS / 2;; pass_time(1)) {
         rig_advance(0);

@@ -105,6 +105,17 @@ static bool is_barred(const mc_request *request, mc_choice choice) {
     return false;
 }
 
+/* The wait starts only once the workers are free. Otherwise callers that had fallen into two
+ * batches would stay so: each half would be overdue before the other's next requests came. */
+static int64_t due_ms_of(const mc_request *request, mc_choice choice) {
+    int64_t wait_ms = request->batch.rule.wait_ms, start_us = request->admitted_us;
+    int64_t free_us = mc_choice_worker(request->tasks, choice)->queue.busy_since_us;
+    start_us = free_us > start_us ? free_us : start_us;
+    int64_t round_up_us = wait_ms ? 999 : 0; /* or else a wait of 1 ms could be over at once */
+    return mc_sooner((start_us + round_up_us) / 1000 + wait_ms,
+                     request->admitted_us / 1000 + request->requester.keys.timeout_ms / 2);
+}
+
 /* The first rank's piece is never smaller than another's. */
 static void add_member(gathering *so_far, mc_request *request) {
     mc_batch_group *group = so_far->group;
@@ -116,10 +127,7 @@ static void add_member(gathering *so_far, mc_request *request) {
                      so_far->inline_bytes > MOST_INLINE_BYTES || so_far->frames > MC_MAX_FRAMES / 2;
     if (group->is_full && group->count)
         return;
-    int64_t wait_ms =
-        mc_sooner(request->batch.rule.wait_ms, request->requester.keys.timeout_ms / 2);
-    int64_t round_up_us = wait_ms ? 999 : 0; /* or else a wait of 1 ms could be over at once */
-    group->due_ms = mc_sooner(group->due_ms, (request->admitted_us + round_up_us) / 1000 + wait_ms);
+    group->due_ms = mc_sooner(group->due_ms, due_ms_of(request, so_far->choice));
     group->members[group->count++] = request;
     group->is_full |= group->count == request->batch.rule.max;
 }

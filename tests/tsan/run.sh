@@ -30,6 +30,7 @@ ctest --test-dir "$build" -j "$jobs" --output-on-failure -R '^(client$|embed|cpu
 wanted='not shim and not gpu and not 100_000'
 "$python" -m pytest -q -n "$jobs" -k "$wanted" \
     tests/e2e/*/test_{protocol,lifecycle,collectives,pipelines,plugins}.py || status=1
+"$python" -m pytest -q tests/e2e/running/test_boards.py -k "gives_the_bytes" || status=1
 # A thread has no process of its own to kill, and `launch` moves the lines that `check` names.
 PYTHONPATH=tests/e2e:tests/tsan "$python" -m pytest -q -n "$jobs" -p thread_workers \
     -k "$wanted and not (kill or restart or lost or check_refuses)" \

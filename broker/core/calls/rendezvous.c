@@ -47,6 +47,14 @@ static mc_status fail_for(const mc_task *gone, mc_error *err) {
                    gone->fault.code ? gone->fault.message : "");
 }
 
+/* All members see that they disagree, but the abort may reach one before it has looked. */
+static mc_status fail_watcher(const mc_task *gone, mc_error *err) {
+    fail_for(gone, err);
+    if (gone->fault.code == MC_BAD_ARGUMENT)
+        err->code = MC_BAD_ARGUMENT;
+    return err->code;
+}
+
 /* Everyone who is left waits, each for a rank that waits in another group. */
 static void break_deadlock(mc_core *core, mc_request *request) {
     mc_error err;
@@ -76,11 +84,12 @@ void mc_exchange_leave(mc_core *core, mc_task *gone) {
     mc_exchange_drop(gone);
     if (!request->exchanging && !failed_inside)
         return;
-    mc_error err;
-    fail_for(gone, &err);
+    mc_error of_waiter, of_watcher;
+    fail_for(gone, &of_waiter);
+    fail_watcher(gone, &of_watcher);
     for (mc_task *task = request->tasks; task < request->tasks + request->count; task++)
         if (needs(task, gone, failed_inside))
-            fail(core, task, &err);
+            fail(core, task, mc_exchange_is_waiting(task) ? &of_waiter : &of_watcher);
     break_deadlock(core, request);
 }
 
@@ -96,7 +105,7 @@ static mc_status read_watch(mc_task *task, mc_value record, mc_error *err) {
     request->has_watchers = true;
     for (mc_task *other = request->tasks; other < request->tasks + request->count; other++)
         if (other->fault.code && mc_slice_cast_rank(&group, other->worker->rank) >= 0)
-            return fail_for(other, err);
+            return fail_watcher(other, err);
     return MC_OK;
 }
 

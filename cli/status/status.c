@@ -81,6 +81,14 @@ static mc_status print_mesh(mc_arena *arena, mc_pair mesh, mc_error *err) {
     return MC_OK;
 }
 
+static void print_last_error(mc_arena *arena, mc_pair pipeline) {
+    mc_value error = mc_map_get(pipeline.value, "last_error");
+    if (error.kind == MC_MAP)
+        printf("last error of %s, %lld s ago: %s\n", mc_show_text(arena, pipeline.key),
+               (long long)mc_map_get(error, "age_ms").integer / 1000,
+               mc_show_text(arena, mc_map_get(error, "message")));
+}
+
 static void print_pipelines(mc_arena *arena, mc_value pipelines) {
     static const char *const keys[] = {"state",   "in",       "out",     "errors",
                                        "dropped", "filtered", "pending", "missed",
@@ -96,6 +104,8 @@ static void print_pipelines(mc_arena *arena, mc_value pipelines) {
     }
     puts("");
     mc_table_print(&table);
+    for (uint32_t i = 0; i < pipelines.size; i++)
+        print_last_error(arena, pipelines.pairs[i]);
 }
 
 /* A row for each item of the list `key` of each pipeline. `columns` ends with NULL. */

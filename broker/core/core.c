@@ -17,7 +17,7 @@ static bool add_meshes(mc_core *core) {
 }
 
 mc_core *mc_core_new(const mc_config *config, int64_t now_ms) {
-    assert(mc_config_workers(config) > 0);
+    assert(config && mc_config_workers(config) > 0);
     mc_core *core = malloc(sizeof *core);
     if (!core)
         return NULL;

@@ -40,7 +40,7 @@ static void rate(int launch) {
     bench_target target = launch == PROCESSES ? at_least(1) : BENCH_SHOWN;
     report_rate(ours, proxy, target);
     report_rate(ours, tuned, BENCH_SHOWN);
-    report_rate(ours, nats, target);
+    report_rate(ours, nats, launch == PROCESSES ? at_least(1.15) : BENCH_SHOWN);
     report_rate(ours, deeper, BENCH_SHOWN);
     report_cpu(ours, proxy);
 }
@@ -50,8 +50,7 @@ static void latency(int launch) {
     bench_side *ours = bench_meshcast_echo(echo, launches[launch]);
     bench_side *proxy = bench_proxy(echo, false), *nats = bench_nats(echo);
     bench_interleave((bench_side *[]){ours, proxy, nats, NULL});
-    bench_report("p50 us", ours->p50_us, proxy->name, proxy->p50_us,
-                 at_most(launch == PROCESSES ? 1.25 : 1));
+    bench_report("p50 us", ours->p50_us, proxy->name, proxy->p50_us, at_most(1));
     bench_report("p99 us", ours->p99_us, proxy->name, proxy->p99_us, at_most(1.5));
     bench_report("p50 us", ours->p50_us, nats->name, nats->p50_us, BENCH_SHOWN);
     bench_report("p99 us", ours->p99_us, nats->name, nats->p99_us, BENCH_SHOWN);
@@ -66,7 +65,8 @@ static void compare(bench_side *ours, bench_side *peer, bench_target target) {
 
 static void fan_out(int workers) {
     bench_echo echo = {SMALL, 256, workers};
-    compare(bench_meshcast_echo(echo, "process"), bench_nats(echo), at_least(1.3));
+    compare(bench_meshcast_echo(echo, "process"), bench_nats(echo),
+            at_least(workers < 64 ? 1.3 : 1.5));
 }
 
 static void compare_bulk(bench_side *ours, bench_echo echo, double target) {

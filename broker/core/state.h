@@ -16,7 +16,7 @@
 #include "broker/core/requests/deadlines.h"
 #include "broker/core/requests/replay_log.h"
 #include "broker/core/requests/request.h"
-#include "broker/core/workers/supervise.h"
+#include "broker/core/workers/start.h"
 #include "broker/core/workers/watchdog.h"
 #include "broker/core/workers/worker.h"
 

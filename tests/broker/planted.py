@@ -221,7 +221,7 @@ RESTART_PLANTS = [
     (
         "a successor skips a kept request that ends late",
         "the state rule",
-        ("workers/supervise.c", "!(worker->is_spare && mc_replay", "!(false && mc_replay"),
+        ("workers/start.c", "!(worker->is_spare && mc_replay", "!(false && mc_replay"),
     ),
     (
         "a rank changes over while a keep is pending on its peers",

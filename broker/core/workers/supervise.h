@@ -63,17 +63,11 @@ const char *mc_worker_state_name(const struct mc_worker *worker);
  * is down at once, and any task that it has fails. */
 void mc_worker_stop(mc_core *core, struct mc_worker *worker);
 
-/* A rank that is down takes over its successor's process, and is up. */
-void mc_worker_take_over(mc_core *core, struct mc_worker *worker, struct mc_worker *successor);
-
 /* Has the next tick give it up, although it is well. `cause` is a constant. */
 void mc_worker_lose_soon(mc_core *core, struct mc_worker *worker, const char *cause);
 
 /* Launches and gives up what is due. Gives the time of the next. */
 int64_t mc_supervisor_tick(mc_core *core);
-
-/* After a reload. */
-void mc_supervisor_meshes_changed(mc_core *core);
 
 /* Makes the next tick look. */
 void mc_supervisor_wake(mc_core *core);
@@ -81,17 +75,11 @@ void mc_supervisor_wake(mc_core *core);
 /* NULL if no worker has this address. */
 struct mc_worker *mc_worker_at(const mc_core *core, mc_bytes address);
 
-/* Makes a worker that has its hello STARTING. */
-mc_status mc_worker_connect(mc_core *core, struct mc_worker *worker, bool resumes, mc_error *err);
+/* Reports its loss, and has its process killed. `cause` continues a sentence about it: "closed its
+ * connection". */
+void mc_worker_give_up(mc_core *core, struct mc_worker *worker, const char *cause);
 
-/* Takes the next step of a worker's start, given how the last one ended. */
-void mc_worker_continue_start(mc_core *core, struct mc_worker *worker, mc_fault fault);
-
-/* If a kept request holds up the worker's start, adds its name and the remedy to `why`. */
-void mc_worker_blame_kept(const mc_core *core, const struct mc_worker *worker, mc_error *why);
-
-/* Gives it up, unless it is down. `cause` continues a sentence about it: "closed its connection".
- */
+/* Gives it up, unless it is down. */
 void mc_worker_lose(mc_core *core, struct mc_worker *worker, const char *cause);
 
 /* The same for one that has left in good order. Its process gets some time to clean up and exit. */

@@ -1,5 +1,6 @@
 #include "broker/metrics/pages.h"
 #include "codec/base/error.h"
+#include "codec/base/text.h"
 
 #include <inttypes.h>
 
@@ -78,13 +79,9 @@ static const metric of_output[] = {
     {"filtered", "pipeline_output_filtered_total", "Messages that were not for this output."},
     {0}};
 
-static bool ends_with(const char *text, const char *end) {
-    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
-}
-
 static void put_head(FILE *to, const metric *row, const char *type) {
     if (!type)
-        type = ends_with(row->name, "_total") ? "counter" : "gauge";
+        type = mc_text_ends_with(row->name, "_total") ? "counter" : "gauge";
     fprintf(to, "# HELP meshcast_%s %s\n# TYPE meshcast_%s %s\n", row->name, row->help, row->name,
             type);
 }
@@ -121,9 +118,9 @@ static void put_sample(FILE *to, const metric *row, const char *suffix, mc_value
         fputs(i + 1 < labels.size ? "\"" : "\"}", to);
     }
     fputc(' ', to);
-    put_scalar(to, ends_with(row->key, "_ms")   ? seconds(text, value.integer * 1000)
-                   : ends_with(row->key, "_us") ? seconds(text, value.integer)
-                                                : value);
+    put_scalar(to, mc_text_ends_with(row->key, "_ms")   ? seconds(text, value.integer * 1000)
+                   : mc_text_ends_with(row->key, "_us") ? seconds(text, value.integer)
+                                                        : value);
     fputc('\n', to);
 }
 

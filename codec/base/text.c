@@ -39,6 +39,11 @@ static size_t character(const uint8_t *at, size_t left, uint32_t *code) {
     return *code < least[length] || *code > 0x10FFFF || surrogate ? 0 : length;
 }
 
+bool mc_text_ends_with(const char *text, const char *ending) {
+    size_t size = strlen(text), wanted = strlen(ending);
+    return size >= wanted && strcmp(text + size - wanted, ending) == 0;
+}
+
 bool mc_text_is_utf8(const char *text, size_t size) {
     uint32_t code;
     for (size_t at = 0, length; at < size; at += length) {

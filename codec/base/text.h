@@ -22,6 +22,8 @@ void mc_text_format(char *out, size_t capacity, const char *format, va_list args
 /* Whether they are equal but for case, in that locale. */
 bool mc_text_same_letters(const char *a, const char *b);
 
+bool mc_text_ends_with(const char *text, const char *ending);
+
 bool mc_text_is_utf8(const char *text, size_t size);
 
 /* Whether the text is not empty, and has only these characters. */

@@ -3,6 +3,7 @@
  * Checkpoints record neither, so both are read from names and shapes. Only what is published is
  * taken. Anything else that looks like scales is refused, since the bare codes are hundreds of
  * times too large, and the caller settles it with an mc_scales_choice. */
+#include "codec/base/text.h"
 #include "codec/files/file_format.h"
 
 #include <stdlib.h>
@@ -28,11 +29,6 @@ static const struct naming {
     {"._data", "._scale", MC_SCALE_INV},         /* quanto */
 };
 
-static bool ends_with(const char *text, const char *ending) {
-    size_t size = strlen(text), wanted = strlen(ending);
-    return size >= wanted && strcmp(text + size - wanted, ending) == 0;
-}
-
 /* A name in two parts, which saves joining them. */
 typedef struct {
     const char *stem;
@@ -50,7 +46,7 @@ static int compare_split_name(const void *key, const void *entry) {
 /* Finds the entry that is named with the ending `to` in place of `from`, in any shard. */
 static mc_file_scales find_renamed(const mc_tensor_file *file, const char *name, const char *from,
                                    const char *to) {
-    for (; file && ends_with(name, from); file = file->next_shard) {
+    for (; file && mc_text_ends_with(name, from); file = file->next_shard) {
         split_name key = {.stem = name, .stem_size = strlen(name) - strlen(from), .ending = to};
         mc_file_entry *entry = bsearch(&key, file->entries, file->entry_count,
                                        sizeof *file->entries, compare_split_name);
@@ -108,7 +104,7 @@ static bool is_beside(const char *other, const char *name) {
         return true;
     if (strncmp(other, name, size) == 0)
         return strchr("._", other[size]);
-    return ends_with(other, name) && strchr("._/", other[strlen(other) - size - 1]);
+    return mc_text_ends_with(other, name) && strchr("._/", other[strlen(other) - size - 1]);
 }
 
 bool mc_scales_may_belong(const char *other, const char *name) {
@@ -119,7 +115,7 @@ bool mc_scales_may_belong(const char *other, const char *name) {
 
 /* A bias is cast without scales, whatever its module holds for the weight and the input. */
 static mc_status refuse_lookalike(const mc_tensor_file *file, const char *name, mc_error *err) {
-    if (ends_with(name, ".bias"))
+    if (mc_text_ends_with(name, ".bias"))
         return MC_OK;
     for (const mc_tensor_file *shard = file; shard; shard = shard->next_shard) {
         for (size_t i = 0; i < shard->entry_count; i++) {

@@ -1,4 +1,5 @@
 /* Writing tensor files, so that each appears whole or not at all. */
+#include "codec/base/text.h"
 #include "codec/files/file_format.h"
 
 #include <errno.h>
@@ -69,19 +70,15 @@ static mc_status replace_file(int folder, const char *name, mc_file_layout layou
     return status;
 }
 
-static bool ends_with(const char *text, const char *ending) {
-    size_t size = strlen(text), wanted = strlen(ending);
-    return size >= wanted && strcasecmp(text + size - wanted, ending) == 0;
-}
-
 static mc_status lay_out(mc_arena *arena, const char *path, const char *const *names,
                          const mc_tensor *tensors, size_t count, mc_file_layout *out,
                          mc_error *err) {
     if (!arena)
         return mc_fail_memory(err);
-    if (ends_with(path, ".npy"))
+    const char *extension = strrchr(path, '.');
+    if (extension && mc_text_same_letters(extension, ".npy"))
         return mc_npy_lay_out(arena, tensors, count, out, err);
-    if (ends_with(path, ".safetensors"))
+    if (extension && mc_text_same_letters(extension, ".safetensors"))
         return mc_safetensors_lay_out(arena, names, tensors, count, out, err);
     return mc_fail(err, MC_BAD_ARGUMENT, "the name must end in .npy or .safetensors");
 }

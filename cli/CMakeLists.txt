@@ -1,8 +1,6 @@
 add_subdirectory(bench)
 add_subdirectory(quantize)
 
-pkg_check_modules(MC_SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
-
 mc_sources(sources *.c up/*.c call/*.c output/*.c status/*.c stream/*.c)
 add_executable(meshcast ${sources})
 target_link_libraries(meshcast PRIVATE mc_bench mc_quantize mc_config_checks mc_connection mc_selftest

@@ -129,8 +129,7 @@ test-package:
 	@cmake/install-packages.sh debootstrap
 	tests/package/run.sh $(BUILD)/roots
 
-BENCH_PYTHON = PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) tests/bench/python/run.py \
-	--meshcast $(BUILD)/meshcast
+BENCH_PYTHON = MESHCAST=$(BUILD)/meshcast PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON)
 
 bench: build-tests .venv/ready .venv-torch/ready
 	@cmake/install-packages.sh nats-server libopenmpi-dev
@@ -140,20 +139,18 @@ bench: build-tests .venv/ready .venv-torch/ready
 	$(TORCH_PYTHON) -m pip install -q dectris-compression hdf5plugin numexpr
 	$(BUILD)/bench_decompress --csv $(BUILD)/bench.csv --torch $(TORCH_PYTHON)
 	$(BUILD)/bench_expressions --csv $(BUILD)/bench.csv --torch $(TORCH_PYTHON)
-	$(TORCH_PYTHON) tests/bench/streams/run.py --meshcast $(BUILD)/meshcast --csv $(BUILD)/bench.csv
-	MESHCAST=$(BUILD)/meshcast $(TORCH_PYTHON) tests/bench/viewer.py
-	$(BENCH_PYTHON) --csv $(BUILD)/bench.csv
-	PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON) tests/bench/collectives/run.py \
-		--meshcast $(BUILD)/meshcast --csv $(BUILD)/bench.csv
+	for part in python streams collectives; do \
+		$(BENCH_PYTHON) -m tests.bench.$$part.run --csv $(BUILD)/bench.csv || exit; done
+	$(BENCH_PYTHON) tests/bench/viewer.py
 	$(TORCH_PYTHON) tests/bench/plot.py $(BUILD)/bench.csv >$(BUILD)/performance.svg
 
 # The Python client and a Python actor, against bare pyzmq.
 bench-python: all .venv/ready
-	$(BENCH_PYTHON)
+	$(BENCH_PYTHON) -m tests.bench.python.run
 
 # A pipeline's CPU time for a frame, against a pyzmq and NumPy script.
 bench-streams: all .venv/ready
-	$(PYTHON) tests/bench/streams/run.py --meshcast $(BUILD)/meshcast
+	$(BENCH_PYTHON) -m tests.bench.streams.run
 
 bench-scheduler: build-tests .venv/ready
 	$(PYTHON) -m pip install -q -r tests/bench/scheduler/requirements.txt

@@ -1,26 +1,24 @@
 """Times all_reduce on one host against Open MPI, and on 1,024 workers against 256."""
 
 import argparse
-import csv
-import fnmatch
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
-from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 import meshcast
+from tests.bench import report
+from tests.bench.report import child, next_words
 
 HERE = Path(__file__).resolve().parent
-COLUMNS = "row,measure,meshcast,peer,peer_value,result,low,high,at_least,at_most"
 RANKS, FEW, MANY = 4, 256, 1024
 
 # mpirun listens on every interface, so it gets a network of its own that has only loopback.
@@ -46,26 +44,13 @@ ROWS = [
 Turn = Callable[[], float]  # gives microseconds
 
 
-@contextmanager
-def child(*command: str | Path) -> Iterator[Any]:
-    """Gives its standard output."""
-    pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, text=True, **pipes) as process:
-        try:
-            yield process.stdout
-        finally:
-            process.terminate()
-
-
 def meshcast_turn(stack: ExitStack, folder: Path, program: str, workers: int, row: Row) -> Turn:
     """A turn is one request, whose steps each sum a resident tensor. A few elements come back."""
     mesh = {"shape": f"w={workers}", "devices": "cpu"}
     config = folder / f"mesh-{workers}.yaml"
     config.write_text(json.dumps({"listen": "tcp://127.0.0.1:*", "meshes": {"main": mesh}}))
-    ready = stack.enter_context(child(program, "up", "--log-level", "warning", config)).readline()
-    if not ready:
-        sys.exit("the broker did not start")
-    client = stack.enter_context(meshcast.Client(ready.split()[1]))
+    broker = stack.enter_context(child(program, "up", "--log-level", "warning", config))
+    client = stack.enter_context(meshcast.Client(next_words(broker)[1]))
     x = np.float32(1 + np.arange(row.elements) % 1000)
     # Computed, so that it does not lie in shared memory already, as the client's array would.
     client.call("tensor.relu", {"x": x, "out": "v"})
@@ -89,18 +74,18 @@ def mpi_turn(stack: ExitStack, folder: Path, row: Row) -> Turn:
     paths = [Path(f"{prefix}-{rank}") for rank in range(RANKS)]
     for path in paths:
         os.mkfifo(path)
-    times = stack.enter_context(child(*ISOLATED, *MPIRUN, program, prefix))
+    mpirun = stack.enter_context(child(*ISOLATED, *MPIRUN, program, prefix))
     orders = [stack.enter_context(path.open("r+b", 0)) for path in paths]
 
     def turn() -> float:
         for fifo in orders:
             fifo.write(f"{row.elements} {row.repeats}\n".encode())
-        return float(times.readline() or sys.exit("Open MPI did not run"))
+        return float(*next_words(mpirun))
 
     def finish() -> None:
         for fifo in orders:
             fifo.close()
-        times.read()
+        mpirun.communicate()
 
     turn()  # so each rank has opened its FIFO, and will see it close
     stack.callback(finish)
@@ -117,48 +102,15 @@ def sides(stack: ExitStack, program: str, row: Row) -> tuple[Turn, Turn, str, st
     return lambda: many() / MANY, lambda: few() / FEW, "us a worker", f"{FEW} workers"
 
 
-def measure(row: Row, program: str, rounds: int) -> list[Any]:
-    """Prints a line, and gives it as COLUMNS. The first round warms up."""
-    with ExitStack() as stack:
-        our_turn, their_turn, unit, peer = sides(stack, program, row)
-        times = [(our_turn(), their_turn()) for _ in range(1 + rounds)][1:]
-    ours, theirs = map(median, zip(*times, strict=True))
-    ratios = [our_time / their_time for our_time, their_time in times]
-    ratio, low, high = median(ratios), min(ratios), max(ratios)
-    print(
-        f"{row.name:<17} {ours:8.1f} {unit}, {peer} {theirs:.1f}: {ratio:.2f} ({low:.2f} to "
-        f"{high:.2f})  <= {row.at_most:g} {'met' if ratio <= row.at_most else 'MISSED'}",
-        flush=True,
-    )
-    figures = [f"{value:g}" for value in (theirs, ratio, low, high, 0, row.at_most)]
-    return [row.name, unit, f"{ours:g}", peer, *figures]
-
-
-def append_line(path: str, line: list[Any]) -> None:
-    with open(path, "a", newline="") as file:
-        if file.tell() == 0:
-            print(COLUMNS, file=file)
-        csv.writer(file, lineterminator="\n").writerow(line)
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", default=["*"], help="names, which may have wildcards")
-    parser.add_argument("--list", action="store_true", help="name the rows")
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--csv", help="append the results to this file")
-    parser.add_argument("--meshcast", default=os.environ.get("MESHCAST", "build/meshcast"))
-    options = parser.parse_args()
-    rows = [row for row in ROWS if any(fnmatch.fnmatch(row.name, name) for name in options.rows)]
-    if not rows:
-        parser.error("no row has such a name; see --list")
-    for row in rows:
-        if options.list:
-            print(row.name)
-            continue
-        line = measure(row, options.meshcast, options.rounds)
-        if options.csv:
-            append_line(options.csv, line)
+    rows = {row.name: row for row in ROWS}
+    options = report.start(argparse.ArgumentParser(description=__doc__), rows)
+    for row in map(rows.__getitem__, options.rows):
+        with ExitStack() as stack:
+            our_turn, their_turn, unit, peer = sides(stack, options.meshcast, row)
+            rounds = [(our_turn(), their_turn()) for _ in range(1 + options.rounds)]
+        ours, theirs = zip(*rounds[1:], strict=True)  # the first warms up
+        report.times(options, row.name, unit, ours, peer, theirs, row.at_most)
 
 
 if __name__ == "__main__":

@@ -1,29 +1,26 @@
 """Times a Python client and actor against a bare pyzmq client and worker behind zmq_proxy."""
 
 import argparse
-import csv
-import fnmatch
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
-from statistics import median
 from typing import Any, NamedTuple
 
-import bare
 import numpy as np
 import zmq
 
 import meshcast
+from tests.bench import report
+from tests.bench.python import bare
+from tests.bench.report import child, next_words
 
 HERE = Path(__file__).resolve().parent
-COLUMNS = "row,measure,meshcast,peer,peer_value,result,low,high,at_least,at_most"
 SMALL, LARGE = os.urandom(64), np.random.default_rng(0).random(4 << 20, np.float32)
 
 
@@ -37,7 +34,7 @@ class Row(NamedTuple):
 ROWS = [
     Row("python-call", SMALL, 1, 1.3),
     Row("python-pipelined", SMALL, 100, 2),
-    Row("python-16MiB", LARGE, 1, 1 / 3),
+    Row("python-16MiB", LARGE, 1, 0.333),
 ]
 
 
@@ -48,26 +45,14 @@ class Side(NamedTuple):
     start: Callable[[Any], Callable[[], Any]]
 
 
-@contextmanager
-def child(*command: str | Path) -> Iterator[Any]:
-    """Gives its standard output."""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield process.stdout
-        finally:
-            process.terminate()
-
-
 def meshcast_side(stack: ExitStack, folder: Path, program: str, in_c: bool) -> Side:
     mesh: dict[str, Any] = {"shape": "w=1", "devices": "cpu"}
     if not in_c:
         mesh["command"] = [sys.executable, str(HERE / "actor.py")]
     config = folder / "mesh.yaml"
     config.write_text(json.dumps({"listen": "tcp://127.0.0.1:*", "meshes": {"main": mesh}}))
-    ready = stack.enter_context(child(program, "up", config)).readline()
-    if not ready:
-        sys.exit("the broker did not start")
-    client = stack.enter_context(meshcast.Client(ready.split()[1]))
+    _, endpoint = next_words(stack.enter_context(child(program, "up", config)))
+    client = stack.enter_context(meshcast.Client(endpoint))
     name = "worker.echo" if in_c else "bench.echo"
 
     def call(x: Any) -> Any:
@@ -83,10 +68,10 @@ def meshcast_side(stack: ExitStack, folder: Path, program: str, in_c: bool) -> S
 
 def bare_side(stack: ExitStack, folder: Path) -> Side:
     link = f"ipc://{folder}/link"
-    front = stack.enter_context(child(sys.executable, HERE / "bare.py", "proxy", link)).readline()
+    proxy = stack.enter_context(child(sys.executable, HERE / "bare.py", "proxy", link))
     stack.enter_context(child(sys.executable, HERE / "bare.py", "worker", link))
     socket = stack.enter_context(bare.unbounded(zmq.DEALER))
-    socket.connect(front.strip())
+    socket.connect(*next_words(proxy))
 
     def call(x: Any) -> Any:
         bare.send(socket, x)
@@ -122,53 +107,25 @@ def turn_us(side: Side, row: Row, seconds: float) -> float:
     return (time.perf_counter() - started) / count * 1e6
 
 
-def measure(row: Row, sides: list[Side], rounds: int, seconds: float) -> list[Any]:
-    """Prints a line, and gives it as COLUMNS. The first round warms up."""
-    times = [[turn_us(side, row, seconds) for side in sides] for _ in range(1 + rounds)][1:]
-    ours, theirs = map(median, zip(*times, strict=True))
-    ratios = [our_time / their_time for our_time, their_time in times]
-    ratio, low, high = median(ratios), min(ratios), max(ratios)
-    print(
-        f"{row.name:<18} {ours:9.1f} {theirs:9.1f} {ratio:7.2f}  {low:.2f} to {high:.2f}"
-        f"  <= {row.at_most:<5.2g} {'met' if ratio <= row.at_most else 'MISSED'}",
-        flush=True,
-    )
-    figures = [f"{value:g}" for value in (theirs, ratio, low, high, 0, round(row.at_most, 3))]
-    return [row.name, "us a call", f"{ours:g}", "pyzmq", *figures]
-
-
-def append_line(path: str, line: list[Any]) -> None:
-    with open(path, "a", newline="") as file:
-        if file.tell() == 0:
-            print(COLUMNS, file=file)
-        csv.writer(file, lineterminator="\n").writerow(line)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", default=["*"], help="names, which may have wildcards")
-    parser.add_argument("--list", action="store_true", help="name the rows")
-    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--seconds", type=float, default=0.3, help="each side's time in a round")
-    parser.add_argument("--csv", help="append the results to this file")
-    parser.add_argument("--meshcast", default=os.environ.get("MESHCAST", "build/meshcast"))
     parser.add_argument("--c-worker", action="store_true", help="call worker.echo, not the actor")
-    options = parser.parse_args()
-    rows = [row for row in ROWS if any(fnmatch.fnmatch(row.name, name) for name in options.rows)]
-    if not rows:
-        parser.error("no row has such a name; see --list")
-    if options.list:
-        print(*(row.name for row in rows), sep="\n")
-        return
+    rows = {row.name: row for row in ROWS}
+    options = report.start(parser, rows)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="meshcast-")))
-        ours = meshcast_side(stack, folder, options.meshcast, options.c_worker)
-        sides = [ours, bare_side(stack, folder)]
-        print(f"{'row':<18} {'us a call':>9} {'pyzmq':>9} {'ratio':>7}  {'range':<12}  target")
-        for row in rows:
-            line = measure(row, sides, options.rounds, options.seconds)
-            if options.csv:
-                append_line(options.csv, line)
+        sides = [
+            meshcast_side(stack, folder, options.meshcast, options.c_worker),
+            bare_side(stack, folder),
+        ]
+        for row in map(rows.__getitem__, options.rows):
+            rounds = [
+                [turn_us(side, row, options.seconds) for side in sides]
+                for _ in range(1 + options.rounds)
+            ]
+            ours, theirs = zip(*rounds[1:], strict=True)  # the first warms up
+            report.times(options, row.name, "us a call", ours, "pyzmq", theirs, row.at_most)
 
 
 if __name__ == "__main__":

@@ -1,23 +1,21 @@
 """The CPU time that a pipeline takes to correct a frame, against a pyzmq and NumPy script."""
 
 import argparse
-import csv
 import json
-import os
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import ExitStack
-from fnmatch import fnmatch
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 import zmq
 
-COLUMNS = "row,measure,meshcast,peer,peer_value,result,low,high,at_least,at_most"
+from tests.bench import report
+from tests.bench.report import child, next_words
+
 SHAPE = (1024, 1024)
 RANDOM = np.random.default_rng(0)
 FRAME = RANDOM.poisson(100, SHAPE).astype(np.uint16)
@@ -56,14 +54,6 @@ class Side(NamedTuple):
     consumer: "zmq.Socket[bytes]"
 
 
-def launch(stack: ExitStack, *command: str) -> tuple[int, list[str]]:
-    """Gives its pid, and the words of its first line."""
-    process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
-    stack.callback(process.terminate)
-    assert process.stdout
-    return process.pid, process.stdout.readline().split()
-
-
 def attach(stack: ExitStack, pids: list[int], source: str, sink: str) -> Side:
     context = zmq.Context.instance()
     side = Side(pids, context.socket(zmq.PUSH), context.socket(zmq.PULL))
@@ -89,18 +79,19 @@ def start_pipeline(stack: ExitStack, program: str, folder: Path, work: Work) -> 
         "pipelines": {"p": pipeline},
     }
     (path := folder / "mesh.yaml").write_text(json.dumps(config))
-    pid, (_, endpoint) = launch(stack, program, "up", "--log-level", "warning", str(path))
+    broker = stack.enter_context(child(program, "up", "--log-level", "warning", path))
+    _, endpoint = next_words(broker)
     status = json.loads(
         subprocess.check_output([program, "status", "--json", "--connect", endpoint])
     )
     ends, (worker,) = status["pipelines"]["p"], status["meshes"]["main"]["workers"]
-    return attach(stack, [pid, worker["pid"]], ends["from"], ends["to"][0]["endpoint"])
+    return attach(stack, [broker.pid, worker["pid"]], ends["from"], ends["to"][0]["endpoint"])
 
 
 def start_script(stack: ExitStack, folder: Path, way: str) -> Side:
     script = Path(__file__).with_name("script.py")
-    pid, (source, sink) = launch(stack, sys.executable, str(script), way, str(folder))
-    return attach(stack, [pid], source, sink)
+    process = stack.enter_context(child(sys.executable, script, way, folder))
+    return attach(stack, [process.pid], *next_words(process))
 
 
 def cpu_seconds(pid: int) -> float:
@@ -139,39 +130,14 @@ def measure(row: Row, options: argparse.Namespace) -> list[list[float]]:
     return [list(times) for times in zip(*rounds[1:], strict=True)]  # the first warms up
 
 
-def report(name: str, options: argparse.Namespace) -> None:
-    ours, *scripts = measure(ROWS[name], options)
-    for (way, most), theirs in zip(ROWS[name].work.scripts.items(), scripts, strict=True):
-        ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-        peer, ratio, low, high = f"{way} script", median(ratios), min(ratios), max(ratios)
-        verdict = f"<= {most} {'met' if ratio <= most else 'MISSED'}" if most else ""
-        print(
-            f"{name:22}{median(ours):8.2f}  {peer:20}{median(theirs):6.2f}{ratio:7.2f}"
-            f"  {low:.2f} to {high:.2f}  {verdict}",
-            flush=True,
-        )
-        if options.csv:
-            line = [name, "CPU ms a frame", median(ours), peer, median(theirs), ratio, low, high]
-            with open(options.csv, "a", newline="") as file:
-                if file.tell() == 0:
-                    print(COLUMNS, file=file)
-                csv.writer(file, lineterminator="\n").writerow([*line, 0, most])
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog=f"rows: {', '.join(ROWS)}")
-    parser.add_argument("rows", nargs="*", default=["*"], help="names, which may have wildcards")
-    parser.add_argument("--rounds", type=int, default=15)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--frames", type=int, default=300, help="for each side in a round")
-    parser.add_argument("--csv", help="append the results to this file")
-    parser.add_argument("--meshcast", default=os.environ.get("MESHCAST", "build/meshcast"))
-    options = parser.parse_args()
-    names = [name for name in ROWS if any(fnmatch(name, pattern) for pattern in options.rows)]
-    if not names:
-        parser.error("no row has such a name")
-    print(f"{'row':22}{'CPU ms':>8}  {'peer':26}{'ratio':>7}  {'range':12}  target")
-    for name in names:
-        report(name, options)
+    options = report.start(parser, ROWS)
+    for name in options.rows:
+        ours, *scripts = measure(ROWS[name], options)
+        for (way, most), theirs in zip(ROWS[name].work.scripts.items(), scripts, strict=True):
+            report.times(options, name, "CPU ms a frame", ours, f"{way} script", theirs, most)
 
 
 if __name__ == "__main__":

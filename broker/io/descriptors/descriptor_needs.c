@@ -105,8 +105,11 @@ static mc_descriptor_needs needed_besides(const mc_config *current, const mc_con
     for (const mc_mesh_config *mesh = next->meshes; mesh < next->meshes + next->mesh_count;
          mesh++) {
         const mc_mesh_config *before = mc_config_mesh(current, mesh->name);
-        if (!before || !mc_mesh_same_workers(before, mesh) || !mc_mesh_same_shape(before, mesh))
-            add_mesh(&needs, mesh);
+        if (before && mc_mesh_same_workers(before, mesh) && mc_mesh_same_shape(before, mesh))
+            continue;
+        add_mesh(&needs, mesh);
+        if (mesh->launch == MC_LAUNCH_PROCESS) /* for the relay of each one's standard error */
+            needs.launched += mc_slice_count(&mesh->shape);
     }
     for (size_t i = 0; i < next->pipeline_count; i++) {
         const mc_pipeline_config *before = mc_config_pipeline(current, next->pipelines[i].name);

@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import signal
 import socket
 import subprocess
@@ -139,6 +140,14 @@ def test_a_refused_reload_changes_nothing(tmp_path, change, code, text):
         broker.control.fails("not_found", "cannot read the config", "broker.reload")
         assert factor(broker.control) == 2
         assert broker.control.call("broker.status")["counters"]["failed_reloads"] == 3
+
+
+def test_a_reload_that_would_run_out_of_descriptors_is_refused(tmp_path):
+    with Reloading(tmp_path, programs={"p": times(2)}) as broker:
+        resource.prlimit(broker.process.pid, resource.RLIMIT_NOFILE, (256, 256))
+        broker.config["meshes"]["more"] = processes("w=80")
+        broker.refuses("too_large", "need 240 file descriptors, and the limit of 256")
+        assert factor(broker.control) == 2
 
 
 def test_a_broker_without_a_file_says_so():

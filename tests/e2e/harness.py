@@ -146,6 +146,11 @@ class Broker:
     def log(self):
         return (self.folder / "log").read_text(errors="replace")
 
+    def await_log(self, text):
+        """A thread writes the log, so a line may come after the reply to what caused it."""
+        eventually(lambda: text in self.log())
+        return self.log()
+
     def client(self, kind=zmq.DEALER, **options):
         self.clients.append(Client(self.endpoint, kind, **options))
         return self.clients[-1]

@@ -47,7 +47,7 @@ def test_a_pass_is_compiled_once_for_all_numbers_shapes_and_workers(up, tmp_path
 def test_no_code_is_kept_in_data_dir(up, tmp_path):
     worker = Worker(up, tmp_path, f"\ndata_dir: {tmp_path}\n")
     worker.count_above(60.5)
-    assert "kernels lies in data_dir" in worker.broker.log()
+    worker.broker.await_log("kernels lies in data_dir")
     assert not list((tmp_path / "kernels").iterdir())
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 from conftest import SHIM
-from harness import eventually, mesh
+from harness import mesh
 
 pytestmark = pytest.mark.skipif(not SHIM.exists(), reason="the host shim is not built")
 
@@ -17,7 +17,7 @@ def devices(broker):
 
 
 def logged(broker, text):
-    return eventually(lambda: text in broker.log())
+    return broker.await_log(text)
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def test_a_handler_hears_of_its_deadline(broker, client):
         assert client.call("probe.peek", {"name": "start"}) == [0, 1, 2, 3]
         if "probe spins" in broker.log():
             break
-    eventually(lambda: "probe spins" in broker.log())
+    broker.await_log("probe spins")
 
 
 def test_describe_destroy_and_a_crash(tmp_path):

@@ -219,7 +219,7 @@ def test_an_amax_that_is_not_finite_is_logged_and_kept(broker, client, bad, word
     got = [cast(value, state) for value in (1, -bad, 1, 1, 1, 1)]
     assert np.isnan(got[2:5]).all() and got[0] == got[5] == 1
     one(client, "to_float8_delayed", x=tensor([bad]), state=f"first {bad}")
-    eventually(lambda: f"16 casts with state 'first {bad}' on rank 0" in broker.log())
+    broker.await_log(f"16 casts with state 'first {bad}' on rank 0")
     eventually(
         lambda: f"{word}, so the next 3 casts with state '{state}' on rank 1" in broker.log()
     )

@@ -152,7 +152,7 @@ def test_stalled_clients_are_cut_off_only_while_others_lack_room(up):
     large = {"x": tensor(np.zeros(30 * MIB, "u1"))}
     eventually(lambda: client.ask("worker.echo", large, mode="cast", timeout_ms=60_000)["ok"])
     assert status(client, "counters")["dropped_clients"] > 0
-    eventually(lambda: "others are being refused for room" in broker.log())
+    broker.await_log("others are being refused for room")
 
 
 def test_a_stalled_client_is_cut_off_though_a_successor_has_its_id(up):
@@ -253,7 +253,7 @@ def test_a_launched_worker_whose_link_drops_keeps_its_tensors(up, tmp_path):
     pid, newer = client.workers()[0]["pid"], tensor(np.int8([2]))
     client.call("tensor.put", {"x": newer, "out": "w"})
     os.kill(int((tmp_path / "relay").read_text()), signal.SIGUSR1)
-    eventually(lambda: "has rejoined" in broker.log())
+    broker.await_log("has rejoined")
     assert client.call("tensor.get", {"x": "w"}) == [newer]
     assert [(w["pid"], w["restarts"]) for w in client.workers()] == [(pid, 0)]
 

@@ -38,7 +38,7 @@ def test_a_fatal_cuda_error_restarts_the_rank_as_a_new_process(up):
     client.wait_until_up()
     assert client.call("tensor.relu", {"x": x}) == [tensor(np.float32([0, 2]))] * 2
     assert client.workers()[0]["pid"] == sound
-    eventually(lambda: "illegal memory access" in broker.log())
+    broker.await_log("illegal memory access")
 
 
 @pytest.mark.parametrize("format", ["e4m3", "e5m2"])

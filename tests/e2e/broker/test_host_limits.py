@@ -75,7 +75,7 @@ pipelines:
         latecomer = broker.client()
         latecomer.send("worker.whoami")
     assert latecomer.receive()["ok"]
-    assert broker.log().count("refusing connections to") == 1
+    assert broker.await_log("refusing connections to").count("refusing connections to") == 1
     assert f"refusing connections to {endpoint}, as the limit of 160 " in broker.log()
 
 

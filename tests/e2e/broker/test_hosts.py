@@ -91,7 +91,7 @@ def test_rank_and_device_come_from_the_innermost_launcher(waiting, env, flags, g
     broker, join = waiting
     env = env | {"MESHCAST_CUDA_MODULE": str(SHIM), "MESHCAST_SHIM_DEVICES": str(gpus)}
     with running(PROGRAM, *join, *flags, env=env):
-        eventually(lambda: " is up on " in broker.log())
+        broker.await_log(" is up on ")
         assert f"main/{rank} is up on {device}" in broker.log()
 
 

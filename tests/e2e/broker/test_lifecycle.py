@@ -55,7 +55,7 @@ def test_while_a_worker_is_down_nothing_runs_and_any_avoids_it(up, tmp_path):
     client = broker.client()
     (tmp_path / "w.npy").rename(tmp_path / "away")
     os.kill(client.workers()[0]["pid"], signal.SIGKILL)
-    eventually(lambda: "failed step 1 of init: not_found" in broker.log())
+    broker.await_log("failed step 1 of init: not_found")
     client.fails("unavailable", "rank 0", "tensor.free", {"x": "w"})
     assert [client.one("worker.whoami")["rank"] for _ in range(3)] == [1, 1, 1]
     (tmp_path / "away").rename(tmp_path / "w.npy")

@@ -55,7 +55,7 @@ def test_json_names_the_worker_and_keeps_text_as_text(up):
     config = mesh("w=1") + "  other: {shape: w=2, devices: cpu}\n"
     broker = up(config, env={"MESHCAST_LOG_FORMAT": "json"})
     broker.client().ask("tensor.get", {"x": 'é"\\\n'}, mode="cast", mesh="other", select="w=1")
-    eventually(lambda: "not_found" in broker.log())
+    broker.await_log("not_found")
     *starts, failure = map(json.loads, broker.log().splitlines())
     assert sorted((line["level"], line["mesh"], line["rank"]) for line in starts) == [
         ("info", "main", 0),

@@ -45,7 +45,7 @@ def receive_all(consumer, count, size=64):
 
 def wait_for_problem(streams, row, text):
     eventually(lambda: text in (streams.status()["sockets"][row]["problem"] or ""))
-    eventually(lambda: text in streams.log())
+    streams.await_log(text)
 
 
 def flush_and_leave(endpoint, messages):
@@ -127,7 +127,7 @@ def test_an_output_goes_on_after_a_lagging_consumer_restarts(start, tmp_path):
     wait_for_problem(streams, 1, "what was on its way to it is lost")
     consumer = streams.consumer()
     assert [len(consumer.recv()), consumer.recv()] == [3 * MIB, b"last"]
-    eventually(lambda: "works again" in streams.log())
+    streams.await_log("works again")
 
 
 def test_a_consumer_that_leaves_an_idle_output_takes_nothing_with_it(start):

@@ -403,7 +403,7 @@ def test_a_drain_gives_up_on_an_absent_consumer_and_says_so(start):
 def test_a_broker_that_was_never_ready_stops_at_once(tmp_path):
     meshes = "workers_listen: tcp://127.0.0.1:*\nlimits: {timeout_ms: 3600000}\n"
     with Broker(tmp_path, config(meshes + mesh("gpu=1", launch="external")), wait=False) as broker:
-        eventually(lambda: "workers join at" in broker.log())
+        broker.await_log("workers join at")
 
 
 def test_a_drain_reports_what_a_lost_worker_leaves(start):

@@ -95,7 +95,7 @@ def test_a_worker_that_cannot_replay_does_not_serve(up):
     client.call("tensor.put", {"x": tensor([1]), "out": "unkept"})
     client.call("tensor.put", {"x": "unkept", "out": "w"}, keep="copy")
     os.kill(client.workers()[0]["pid"], signal.SIGKILL)
-    eventually(lambda: "failed the kept request 'copy': not_found" in broker.log())
+    broker.await_log("failed the kept request 'copy': not_found")
     client.fails("unavailable", "rank 0", "worker.echo")
     client.call("worker.echo", select="gpu=1", keep="copy")
     client.wait_until_up()

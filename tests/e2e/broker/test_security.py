@@ -187,7 +187,7 @@ def test_a_pipeline_that_is_turned_away_says_so(keys, broker, up):
         "server_key": f"{keys.folder}/worker.key",
     }
     other = up(security(keys, clients="clients") + mesh("w=1") + pipeline(source, SINK))
-    eventually(lambda: f"cannot connect to {broker.endpoint}: server_key is wrong" in other.log())
+    other.await_log(f"cannot connect to {broker.endpoint}: server_key is wrong")
 
 
 OPEN = "tcp://0.0.0.0:5599"

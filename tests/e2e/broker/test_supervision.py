@@ -64,7 +64,7 @@ def test_a_crash_loop_is_reported_with_its_cause(up, tmp_path):
     client = broker.client()
     (tmp_path / "w.npy").rename(tmp_path / "away.npy")
     client.fails("worker_lost", "signal", "probe.misbehave", {"name": "crash"}, select="gpu=1")
-    eventually(lambda: "3 times in a row" in broker.log())
+    broker.await_log("3 times in a row")
     message = client.fails("unavailable", "times in a row", "worker.whoami")["error"]["message"]
     assert "failed step 1 of init: not_found" in message and "w.npy" in message
     (tmp_path / "away.npy").rename(tmp_path / "w.npy")

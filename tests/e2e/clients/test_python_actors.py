@@ -344,9 +344,10 @@ def test_forked_children_get_default_signals_and_can_exit(client):
 def test_prints_have_their_rank_and_a_crash_shows_the_stack(up):
     broker = up(actors_mesh("w=2"), env=ENV | {"ASAN_OPTIONS": "handle_segv=0"})
     broker.client().fails("worker_lost", "", "p.print_and_crash", select="w=1")
-    lines = [line for line in broker.log().splitlines() if "meshcast: " not in line]
+    log = broker.await_log("in print_and_crash")
+    lines = [line for line in log.splitlines() if "meshcast: " not in line]
     assert [f"worker main/1: {text}" for text in ("one", "two 2", "three")] == lines[:3]
-    assert "Segmentation fault" in lines[3] and "in print_and_crash" in broker.log()
+    assert "Segmentation fault" in lines[3]
 
 
 def test_so_does_a_crash_before_serve(up):

@@ -105,8 +105,7 @@ def test_a_fault_costs_one_call_on_one_rank(broker, client, how, cause):
     assert list(caught.value.results) == ["fine", "fine", None, "fine"]
     assert client.status()["counters"]["workers_lost"] == 0
     if how == "raise":
-        assert "worker main/2: t.misbehave failed" in broker.log()
-        assert "in misbehave" in broker.log()
+        assert "worker main/2: t.misbehave failed" in broker.await_log("in misbehave")
 
 
 def test_the_next_call_does_not_change_a_result_on_its_way(client):

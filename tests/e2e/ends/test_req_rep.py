@@ -117,7 +117,7 @@ def test_a_req_output_repeats_only_what_was_not_answered(tmp_path, end):
                 assert number_of(hub.recv_multipart()) == unanswered
             leave(hub)
         streams.wait_for(out=4, bytes=0)
-        assert "sent again" in streams.log()
+        streams.await_log("sent again")
 
 
 def test_a_drain_stops_asking_and_waits_for_the_last_answer(tmp_path):

@@ -20,7 +20,7 @@ def feed(streams, numbers, size=4):
 
 def test_a_late_reader_gets_the_newest_and_slows_nobody(tmp_path):
     with pipeline(tmp_path, to=[port("push", when_full="latest"), port("push")]) as streams:
-        assert "set max_hz to the viewer's rate" in streams.log()
+        streams.await_log("set max_hz to the viewer's rate")
         archive = streams.consumer(1)
         status = feed(streams, range(50))
         assert [number_of(archive.recv_multipart()) for _ in range(50)] == list(range(50))

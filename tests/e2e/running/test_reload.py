@@ -308,13 +308,13 @@ def test_a_removed_key_loses_its_connections(tmp_path, transport):
         assert broker.reload() == {"security.clients": "changed"}
         for wait in waits:
             wait()
-        eventually(lambda: "is not listed" in broker.log())  # as he tries again
+        broker.await_log("is not listed")  # as he tries again
         assert re.search(r"from (127\.0\.0\.1|localhost[:\d]*), is not listed", broker.log())
         for row in range(2):
             broker.wait_for_hang_ups(row, 1)
         send(producer, *range(4))
         assert take(consumer, 4) == [(n, 1) for n in range(4)]
-        assert broker.log().count("closed a connection") == 3
+        eventually(lambda: broker.log().count("closed a connection") == 3)
         (tmp_path / "clients/stranger.key").rename(tmp_path / "stranger.key")
         assert broker.client(**keys.options("stranger")).call("worker.whoami")
 

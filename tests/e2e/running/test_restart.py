@@ -228,7 +228,7 @@ def test_a_new_worker_s_output_is_logged_and_not_blamed_for_a_later_crash(up, tm
     client.call("broker.restart")
     eventually(lambda: broker.log().count("Loaded.") == 2)
     os.kill(pids(client)[0], signal.SIGKILL)
-    eventually(lambda: "killed by signal 9" in broker.log())
+    broker.await_log("killed by signal 9")
     assert "after it printed" not in broker.log()
 
 

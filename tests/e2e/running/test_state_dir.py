@@ -212,7 +212,7 @@ def test_a_request_that_now_fails_can_be_forgotten(tmp_path):
         broker.client().call("tensor.load", {"path": "w.npy", "out": "w"}, keep="weights")
     os.remove(file)
     with Broker(tmp_path, text, wait=False) as broker:
-        eventually(lambda: "failed the kept request 'weights'" in broker.log())
+        broker.await_log("failed the kept request 'weights'")
         broker.endpoint = f"ipc://{tmp_path}/mesh"
         broker.client().call("broker.forget", {"name": "weights"})
         broker.wait_until_ready()

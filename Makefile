@@ -141,7 +141,7 @@ bench: build-tests .venv/ready .venv-torch/ready
 	$(BUILD)/bench_expressions --csv $(BUILD)/bench.csv --torch $(TORCH_PYTHON)
 	for part in python streams collectives; do \
 		$(BENCH_PYTHON) -m tests.bench.$$part.run --csv $(BUILD)/bench.csv || exit; done
-	$(BENCH_PYTHON) tests/bench/viewer.py
+	$(BENCH_PYTHON) tests/bench/streams/viewer.py
 	$(TORCH_PYTHON) tests/bench/plot.py $(BUILD)/bench.csv >$(BUILD)/performance.svg
 
 # The Python client and a Python actor, against bare pyzmq.

@@ -1,6 +1,6 @@
 """How old the frames are that a viewer sees, when it reads 5 a second of a stream of 100.
 
-    MESHCAST=build/meshcast python tests/bench/viewer.py [SECONDS]
+    MESHCAST=build/meshcast python tests/bench/streams/viewer.py [SECONDS]
 
 One pipeline has an output, and a viewer, for each way to set that up. The viewers' sockets have
 ZeroMQ's defaults.

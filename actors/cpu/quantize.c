@@ -54,11 +54,11 @@ mc_status mc_cpu_amax(mc_cpu *cpu, const mc_job *any, mc_error *err) {
  * measures each of its rows on arrival, before the rest push it out of the nearer caches. */
 static void cast(const mc_cpu_kernels *kernels, const mc_quantize_job *job, const strip *s,
                  const float *scales, const strip *next, float *next_amax) {
-    enum { CACHE_BYTES = 4 << 20, STREAM_BYTES = 2048 };
+    enum { CACHE_BYTES = 4 << 20 };
     int64_t span = s->rows > 1 ? s->rows * s->stride : s->top.count;
     int64_t ahead = span * mc_float_bytes(job->dtype);
     if (job->given || ahead > CACHE_BYTES)
-        ahead = STREAM_BYTES;
+        ahead = 0;
     memset(next_amax, 0, (size_t)next->count * sizeof *next_amax);
     for (int64_t row = 0; row < s->rows; row++) {
         kernels->cast(mc_run_moved(s->top, row * s->stride), scales, job->format,
@@ -78,7 +78,7 @@ static void cast_and_measure(const mc_cpu_kernels *kernels, const mc_quantize_jo
                        .dtype = x.dtype,
                        .count = count,
                        .block = count};
-        kernels->cast(part, scale, job->format, job->q + i, count * mc_float_bytes(x.dtype));
+        kernels->cast(part, scale, job->format, job->q + i, 0);
         kernels->amax(part, 1, 0, job->seen_amax);
     }
 }

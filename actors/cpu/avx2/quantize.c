@@ -1,12 +1,16 @@
 /* Amax, scales and the cast to float8, in AVX2. */
 #include "actors/cpu/avx2/avx2.h"
 
-/* One core reads memory faster in several streams than in one, so long spans are cut in four. */
-enum { STREAMS = 4, LONG_SPAN = 1 << 17 };
+enum { PAGE = 4096, STREAMS = 8, WINDOW = STREAMS * PAGE, PIECE = 128 };
 
-/* Streams that are a power of two apart would compete for the same sets of the cache. */
-static int64_t stream_length(int64_t count) {
-    return count < LONG_SPAN ? 0 : (count / STREAMS - 1024) / 1024 * 1024 + 320;
+/* One core reads memory faster in several streams than in one. So each window of pages is fetched a
+ * piece from each page in turn. A loop that calls this for each piece that it reads, with `ahead`
+ * at least a window away, has everything fetched in time. */
+MC_TEMPLATE void fetch_in_streams(const void *at, int64_t ahead) {
+    uintptr_t plain = (uintptr_t)at + (uintptr_t)ahead, piece = plain % WINDOW / PIECE;
+    uintptr_t address = plain - plain % WINDOW + piece % STREAMS * PAGE + piece / STREAMS * PIECE;
+    mc_prefetch(NULL, (int64_t)address);
+    mc_prefetch(NULL, (int64_t)address + 64);
 }
 
 /* ---- Amax. Magnitudes order as their bits, so 16-bit types need not be widened first. ---- */
@@ -37,16 +41,16 @@ MC_TEMPLATE __m256i candidates(mc_dtype dtype, const void *x, int64_t count) {
     return _mm256_max_epu16(most, _mm256_slli_epi32(most, 16));
 }
 
-/* It runs backwards, which leaves in cache what a cast will read first. */
+/* The same for a span that may be too long for the cache. It runs backwards, which leaves there
+ * what a cast will read first. */
 MC_TEMPLATE __m256i candidates_in_streams(mc_dtype dtype, const void *x, int64_t count) {
-    const int64_t lanes = 32 / mc_float_bytes(dtype), length = stream_length(count);
-    __m256i most =
-        candidates(dtype, mc_float_at(x, dtype, STREAMS * length), count - STREAMS * length);
-    for (int64_t i = length - 2 * lanes; i >= 0; i -= 2 * lanes) {
-        MC_UNROLL
-        for (int s = 0; s < STREAMS; s++)
-            most = _mm256_max_epu32(
-                most, candidates(dtype, mc_float_at(x, dtype, s * length + i), 2 * lanes));
+    enum { LONG_SPAN = 1 << 17 };
+    const int64_t step = PIECE / mc_float_bytes(dtype);
+    const int64_t length = count < LONG_SPAN ? 0 : (count / step - 1) * step;
+    __m256i most = candidates(dtype, mc_float_at(x, dtype, length), count - length);
+    for (int64_t i = length - step; i >= 0; i -= step) {
+        fetch_in_streams(mc_float_at(x, dtype, i), -WINDOW);
+        most = _mm256_max_epu32(most, candidates(dtype, mc_float_at(x, dtype, i), step));
     }
     return most;
 }
@@ -81,19 +85,20 @@ MC_TEMPLATE void raise_eight(float *amax, __m256i seen) {
     _mm256_storeu_si256(at, _mm256_max_epu32(_mm256_loadu_si256(at), seen));
 }
 
-/* Eight columns or more. Rows are taken four at once, and from the last, as streams are. */
+/* Eight columns or more. Its streams are rows, from the last. */
 MC_TEMPLATE void amax_of_columns(mc_dtype dtype, mc_run x, int64_t rows, int64_t stride,
                                  float *amax) {
-    for (int64_t last = rows - 1; last >= 0; last -= STREAMS) {
-        const void *starts[STREAMS];
+    enum { ROWS = 8 };
+    for (int64_t last = rows - 1; last >= 0; last -= ROWS) {
+        const void *starts[ROWS];
         MC_UNROLL
-        for (int s = 0; s < STREAMS; s++)
+        for (int s = 0; s < ROWS; s++)
             starts[s] = mc_float_at(x.data, dtype, (last - mc_least(s, last)) * stride);
         for (int64_t next = 0; next < x.count; next += 8) {
             int64_t i = mc_least(next, x.count - 8);
             __m256i most = _mm256_setzero_si256();
             MC_UNROLL
-            for (int s = 0; s < STREAMS; s++)
+            for (int s = 0; s < ROWS; s++)
                 most = _mm256_max_epu32(
                     most, _mm256_castps_si256(_mm256_and_ps(mc_load8(dtype, starts[s], i),
                                                             mc_splat_bits(MC_F32_ABS))));
@@ -246,9 +251,8 @@ MC_TEMPLATE __m256i encode(mc_dtype format, const __m256 x[4]) {
 /* 32 elements, with a scale for each or one for all. */
 MC_TEMPLATE void cast32(mc_dtype dtype, mc_dtype format, const void *x, const float *scales,
                         bool each, uint8_t *q, int64_t ahead) {
-    mc_prefetch(x, ahead);
-    if (dtype == MC_FLOAT32)
-        mc_prefetch(x, ahead + 64);
+    fetch_in_streams(x, ahead);
+    mc_prefetch(q, 2048);
     __m256 scaled[4];
     MC_UNROLL
     for (int i = 0; i < 4; i++)
@@ -278,12 +282,8 @@ MC_TEMPLATE int64_t cast_as(mc_dtype dtype, mc_dtype format, mc_run x, const flo
     for (; x.block == 32 && x.count - i >= 32; i += 32)
         cast32(dtype, format, mc_float_at(x.data, dtype, i), scales++, false, q + i, ahead);
     while (x.count - i >= 32) {
-        int64_t end = mc_least(i + x.block, x.count), length = stream_length(end - i);
+        int64_t end = mc_least(i + x.block, x.count);
         float scale = *scales++;
-        for (int64_t step = i; step < i + length; step += 32)
-            for (int64_t at = step; at < i + STREAMS * length; at += length)
-                cast32(dtype, format, mc_float_at(x.data, dtype, at), &scale, false, q + at, ahead);
-        i += STREAMS * length;
         cast_span(dtype, format, mc_float_at(x.data, dtype, i), end - i, &scale, false, q + i,
                   ahead);
         i = end;
@@ -305,6 +305,7 @@ static void cast_long_blocks(mc_run x, const float *scales, mc_dtype format, uin
 }
 
 void mc_avx2_cast(mc_run x, const float *scales, mc_dtype format, uint8_t *q, int64_t ahead) {
+    ahead += WINDOW;
     if (x.block == 1 || x.block >= 32) {
         cast_long_blocks(x, scales, format, q, ahead);
         return;

@@ -6,7 +6,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SQUARE = 64 }; /* the side of a tile of MC_TILE_ELEMENTS */
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+enum {
+    SQUARE = 64, /* the side of a tile of MC_TILE_ELEMENTS */
+    LINE = 64,
+    UNCACHED_BYTES = 4 << 20 /* an output this large would not stay in the nearer caches */
+};
 
 typedef struct {
     int64_t size, steps[MC_TILE_ARRAYS];
@@ -41,6 +49,14 @@ static bool pair_transposed(axis *axes, int count) {
     return nearest != 0;
 }
 
+static bool is_large_in_whole_lines(const mc_strided *output, const axis *axes, int count) {
+    int64_t bytes = (int64_t)mc_dtype_bytes(output->dtype);
+    for (int d = 0; d < count; d++)
+        bytes *= axes[d].size;
+    return bytes >= UNCACHED_BYTES && (uintptr_t)output->data % LINE == 0 &&
+           axes[1].steps[0] % LINE == 0;
+}
+
 static void place_tiles(const mc_tiling *tiling, const axis *axes, int count, const int64_t *index,
                         mc_tile *tiles) {
     for (int a = 0; a < tiling->count; a++) {
@@ -65,21 +81,30 @@ void mc_tiles_visit(const mc_cpu_kernels *kernels, const void *job, const mc_til
                              .bytes = (int64_t)mc_dtype_bytes(tiling->arrays[a].dtype),
                              .row_step = axes[1].steps[a],
                              .col_step = axes[0].steps[a]};
+    tiles[0].bypasses_cache =
+        transposed && is_large_in_whole_lines(&tiling->arrays[0], axes, count);
+
     int64_t index[MC_TENSOR_DIMS] = {0};
-    for (int d = 0; d < count;) {
+    for (int turn = 0; turn < count;) {
         place_tiles(tiling, axes, count, index, tiles);
         for (int a = 0; a < tiling->count; a++) {
             tiles[a].rows = mc_least(rows, axes[1].size - index[1]);
             tiles[a].cols = mc_least(cols, axes[0].size - index[0]);
         }
         tiling->visit(kernels, job, tiles);
-        for (d = 0; d < count; d++) {
+        for (turn = 0; turn < count; turn++) {
+            /* Where writes cost the same in any order, it goes along the input's rows first. */
+            int d = tiles[0].bypasses_cache && turn < 2 ? 1 - turn : turn;
             index[d] += d == 0 ? cols : d == 1 ? rows : 1;
             if (index[d] < axes[d].size)
                 break;
             index[d] = 0;
         }
     }
+#ifdef __SSE2__
+    if (tiles[0].bypasses_cache)
+        _mm_sfence();
+#endif
 }
 
 static bool has_dense_rows(const mc_tile *tile) {
@@ -95,6 +120,7 @@ static mc_tile dense_like(const mc_tile *tile, const void *at) {
     dense.at = (uint8_t *)at;
     dense.row_step = tile->cols * tile->bytes;
     dense.col_step = tile->bytes;
+    dense.bypasses_cache = false;
     return dense;
 }
 
@@ -125,11 +151,31 @@ static void fill_rows(mc_tile to, mc_tile from) {
     }
 }
 
+/* An ordinary store first reads its cache line, and nothing fetches ahead the short, scattered rows
+ * of a transposed tile. Without this the row copy-transposed-float32 takes twice as long. */
+static void write_past_cache(uint8_t *to, const uint8_t *from, int64_t size) {
+    int64_t done = 0;
+#ifdef __SSE2__
+    done = mc_least((int64_t)(-(uintptr_t)to % LINE), size);
+    if (done)
+        memcpy(to, from, (size_t)done);
+    for (; done + LINE <= size; done += LINE)
+        for (int64_t i = done; i < done + LINE; i += 16)
+            _mm_stream_si128((void *)(to + i), _mm_loadu_si128((const void *)(from + i)));
+#endif
+    if (done < size)
+        memcpy(to + done, from + done, (size_t)(size - done));
+}
+
 static void move_rows(mc_tile to, mc_tile from) {
     if (has_dense_rows(&to) && has_dense_rows(&from) && to.cols > 4) {
         for (int64_t row = 0; row < to.rows; row++)
-            memcpy(to.at + row * to.row_step, from.at + row * from.row_step,
-                   (size_t)(to.cols * to.bytes));
+            if (to.bypasses_cache)
+                write_past_cache(to.at + row * to.row_step, from.at + row * from.row_step,
+                                 to.cols * to.bytes);
+            else
+                memcpy(to.at + row * to.row_step, from.at + row * from.row_step,
+                       (size_t)(to.cols * to.bytes));
     } else if (has_dense_rows(&to) && from.col_step == 0 && to.cols > SQUARE) {
         fill_rows(to, from);
     } else if (to.bytes == 1) {
@@ -151,11 +197,14 @@ void mc_tile_move(const mc_tile *to, const mc_tile *from) {
         return;
     }
     /* Columns that lie a power of two apart evict each other, so each is read whole, once. */
-    uint64_t buffer[MC_TILE_ELEMENTS];
-    mc_tile staged = dense_like(&columns, buffer);
+    _Alignas(LINE) uint64_t buffers[2][MC_TILE_ELEMENTS];
+    mc_tile staged = dense_like(&columns, buffers[0]);
+    mc_tile turned = has_dense_rows(to) && !to->bypasses_cache ? *to : dense_like(to, buffers[1]);
     move_rows(staged, columns);
-    if (!has_dense_rows(to) || !mc_tile_transpose(to, &staged))
-        move_rows(*to, flipped(&staged));
+    if (!mc_tile_transpose(&turned, &staged))
+        move_rows(turned, flipped(&staged));
+    if (turned.at != to->at)
+        move_rows(*to, turned);
 }
 
 const void *mc_tile_gather(const mc_tile *tile, void *buffer) {

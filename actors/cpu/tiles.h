@@ -21,6 +21,7 @@ typedef struct {
     mc_dtype dtype;
     int64_t bytes; /* of an element */
     int64_t rows, cols, row_step, col_step;
+    bool bypasses_cache; /* when it is written */
 } mc_tile;
 
 typedef struct {

@@ -78,6 +78,37 @@ static void copies_between_all_dtypes(void **state) {
         }
 }
 
+/* These bypass the cache if their rows start at a cache line. Here rows also end inside one, and
+ * the second of two matrices starts inside one. */
+static void large_transposes(void **state) {
+    int backend = backend_of(state);
+    static const mc_dtype dtypes[] = {MC_UINT8, MC_INT16, MC_INT32, MC_INT64};
+    enum { PITCH = 1088 };
+    for (int i = 0; i < 2 * COUNT_OF(dtypes); i++) {
+        mc_dtype dtype = dtypes[i / 2];
+        int64_t bytes = (int64_t)mc_dtype_bytes(dtype), rows = 2050 / bytes + 1;
+        int64_t cols = i % 2 ? PITCH : PITCH - 5, matrix = rows * PITCH + 3,
+                size = 2 * matrix * bytes;
+        uint8_t *room = new_output(size + 64), *to = room + -(uintptr_t)room % 64;
+        uint8_t *want = new_output(size);
+        const uint8_t *from = random_bytes(2 * rows * cols * bytes);
+        mc_copy_job job = {.ndim = 3,
+                           .shape = {2, rows, cols},
+                           .from = from,
+                           .from_dtype = dtype,
+                           .from_strides = {rows * cols, 1, rows},
+                           .to = to,
+                           .to_dtype = dtype,
+                           .to_strides = {matrix, PITCH, 1}};
+        for (int64_t at = 0; at < 2 * rows * cols; at++)
+            memcpy(want + offset_of(at, 3, job.shape, job.to_strides) * bytes,
+                   from + offset_of(at, 3, job.shape, job.from_strides) * bytes, bytes);
+        run(backend, (mc_job){.kind = MC_JOB_COPY, .copy = job});
+        assert_memory_equal(to, want, size);
+        end_case();
+    }
+}
+
 static void undefined_conversions_are_refused(void **state) {
     (void)state;
     mc_error err;
@@ -216,11 +247,9 @@ static void a_kind_without_a_runner_is_unsupported(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        ON_BOTH(copies_between_all_dtypes),
-        cmocka_unit_test(undefined_conversions_are_refused),
-        ON_BOTH(every_pattern_converts),
-        ON_BOTH(exact_ops_broadcast),
-        ON_BOTH(a_kind_without_a_runner_is_unsupported),
+        ON_BOTH(copies_between_all_dtypes), cmocka_unit_test(undefined_conversions_are_refused),
+        ON_BOTH(large_transposes),          ON_BOTH(every_pattern_converts),
+        ON_BOTH(exact_ops_broadcast),       ON_BOTH(a_kind_without_a_runner_is_unsupported),
         ON_BOTH(activations_are_accurate),
     };
     return cmocka_run_group_tests(tests, open_backends, close_backends);

@@ -64,7 +64,7 @@ typedef struct mc_backend mc_backend;
 struct mc_backend {
     mc_device_index device;
     char name[16];     /* "cpu" or "cuda:0" */
-    char kernels[96];  /* "avx2", "portable", or the GPU and its architecture */
+    char kernels[96];  /* "avx512", "avx2", "portable", or the GPU and its architecture */
     char identity[48]; /* equal where NCCL would see one GPU on one host; "" on the CPU */
     bool broken;       /* set, atomically, by an error after which only a new process will do */
     const struct mc_gpu_spec *gpu_spec; /* what its choice of kernels depends on; NULL on the CPU */
@@ -112,8 +112,9 @@ static inline mc_status mc_backend_launch(mc_backend *backend, const mc_job *job
     return backend->launch(backend, &simple, err);
 }
 
-/* MC_CPU_BEST is AVX2 where the processor has it. The portable kernels are the reference. */
-typedef enum { MC_CPU_BEST, MC_CPU_PORTABLE } mc_cpu_choice;
+/* The most that it may use, where the processor has that. The portable kernels are the reference.
+ */
+typedef enum { MC_CPU_BEST, MC_CPU_AVX2, MC_CPU_PORTABLE } mc_cpu_choice;
 mc_status mc_cpu_backend_new(mc_cpu_choice choice, mc_backend **out, mc_error *err);
 
 /* The CUDA module exports one of these, as MC_MODULE_SYMBOL. It is built with the program that

@@ -14,6 +14,8 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   mc_sources(avx2_sources avx2/*.c)
   target_sources(mc_cpu PRIVATE ${avx2_sources})
   set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  target_sources(mc_cpu PRIVATE avx512/avx512.c)
+  set_source_files_properties(avx512/avx512.c PROPERTIES COMPILE_OPTIONS "-mavx512f;-mfma;-mf16c")
   # Given FMA, GCC 12 fuses complex products whatever -ffp-contract says.
   set_source_files_properties(avx2/loops.c PROPERTIES COMPILE_OPTIONS -mavx2)
 endif()

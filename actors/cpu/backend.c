@@ -37,14 +37,16 @@ static mc_status launch(mc_backend *self, const mc_job *job, mc_error *err) {
     return runner((mc_cpu *)self, job, err);
 }
 
-static const mc_cpu_kernels *best_kernels(void) {
+static const mc_cpu_kernels *best_kernels(mc_cpu_choice at_most) {
 #ifdef __x86_64__
     /* Not every compiler's __builtin_cpu_supports knows F16C. */
     unsigned eax, ebx, ecx, edx;
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-        __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C)
-        return &mc_avx2_kernels;
+    if (at_most != MC_CPU_PORTABLE && __builtin_cpu_supports("avx2") &&
+        __builtin_cpu_supports("fma") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C)
+        return at_most == MC_CPU_BEST && __builtin_cpu_supports("avx512f") ? &mc_avx512_kernels
+                                                                           : &mc_avx2_kernels;
 #endif
+    (void)at_most;
     return &mc_portable_kernels;
 }
 
@@ -63,7 +65,7 @@ mc_status mc_cpu_backend_new(mc_cpu_choice choice, mc_backend **out, mc_error *e
                              .download = share,
                              .trim = trim,
                              .launch = launch};
-    cpu->kernels = choice == MC_CPU_BEST ? best_kernels() : &mc_portable_kernels;
+    cpu->kernels = best_kernels(choice);
     cpu->pool = pool;
     cpu->ffts = (mc_fft_cache){0};
     snprintf(cpu->base.kernels, sizeof cpu->base.kernels, "%s", cpu->kernels->name);

@@ -23,8 +23,9 @@ typedef struct {
     int64_t row, rows, col, cols;
 } mc_window;
 
-/* The most columns in the window of a product. */
+/* The most columns in the window of a product, and the most rows of its x. */
 #define MC_PRODUCT_DEPTH 4096
+#define MC_MOST_PRODUCT_ROWS 256
 
 /* y[x_rows, window.rows] += x[x_rows, window.cols] * (that window of weight)^T, all dense. */
 typedef struct {
@@ -46,7 +47,8 @@ typedef struct {
     /* Replaces amaxes with their scales by the job's rule, and fills that part of job->scales. */
     void (*choose_scales)(const mc_quantize_job *job, int64_t first, int64_t count, float *amax);
 
-    /* The caller will next read the memory that lies `ahead` bytes after x's, if there is any. */
+    /* The caller will next read the memory that lies `ahead` bytes after x's, or with 0, what
+     * follows x. */
     void (*cast)(mc_run x, const float *scales, mc_dtype format, uint8_t *q, int64_t ahead);
 
     void (*dequantize)(mc_run q, const float *scales, bool divide, void *y, mc_dtype dtype);
@@ -69,8 +71,9 @@ typedef struct {
 
 extern const mc_cpu_kernels mc_portable_kernels;
 
-/* Only on x86-64, and only for a processor with AVX2, FMA and F16C. */
-extern const mc_cpu_kernels mc_avx2_kernels;
+/* Only on x86-64, and only for a processor with AVX2, FMA and F16C; the second needs AVX-512F too.
+ */
+extern const mc_cpu_kernels mc_avx2_kernels, mc_avx512_kernels;
 
 static inline int64_t mc_least(int64_t a, int64_t b) {
     return a < b ? a : b;

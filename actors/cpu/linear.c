@@ -71,6 +71,16 @@ static int64_t whole_lines(int64_t floats) {
     return mc_blocks_in(floats, 16) * 16;
 }
 
+/* Every few rows of the weight meet all of x's panel, so that must stay in the second-level cache.
+ */
+static int64_t product_depth(int64_t x_rows) {
+    enum { X_FLOATS = 1 << 17 };
+    int64_t depth = MC_PRODUCT_DEPTH;
+    while (depth * x_rows > X_FLOATS)
+        depth /= 2;
+    return depth;
+}
+
 mc_status mc_cpu_linear(mc_cpu *cpu, const mc_job *any, mc_error *err) {
     const mc_linear_job *job = &any->linear;
     enum { PANEL_ROWS = 1024, BLAS_DEPTH = 1024, FEW_ROWS_WIDTH = 4096 };
@@ -79,7 +89,7 @@ mc_status mc_cpu_linear(mc_cpu *cpu, const mc_job *any, mc_error *err) {
     if (height > cpu->kernels->product_rows)
         MC_TRY(mc_blas_load(&p.blas, err));
     p.n = mc_least(width, p.blas ? PANEL_ROWS : FEW_ROWS_WIDTH);
-    p.k = mc_least(job->weight.blocks.cols, p.blas ? BLAS_DEPTH : MC_PRODUCT_DEPTH);
+    p.k = mc_least(job->weight.blocks.cols, p.blas ? BLAS_DEPTH : product_depth(height));
 
     int64_t x_floats = whole_lines(p.m * p.k), y_floats = whole_lines(p.m * p.n);
     int64_t bias_floats = whole_lines(p.n);

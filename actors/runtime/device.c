@@ -83,10 +83,14 @@ mc_device_index mc_device_auto(int32_t turn) {
 
 static mc_status open_cpu(mc_backend **out, mc_error *err) {
     const char *kernels = getenv("MESHCAST_CPU");
-    if (kernels && *kernels && strcmp(kernels, "portable") != 0)
-        return mc_fail(err, MC_BAD_ARGUMENT, "MESHCAST_CPU must be 'portable' or unset, not '%s'",
-                       kernels);
-    return mc_cpu_backend_new(kernels && *kernels ? MC_CPU_PORTABLE : MC_CPU_BEST, out, err);
+    if (!kernels || !*kernels)
+        return mc_cpu_backend_new(MC_CPU_BEST, out, err);
+    if (strcmp(kernels, "avx2") == 0)
+        return mc_cpu_backend_new(MC_CPU_AVX2, out, err);
+    if (strcmp(kernels, "portable") == 0)
+        return mc_cpu_backend_new(MC_CPU_PORTABLE, out, err);
+    return mc_fail(err, MC_BAD_ARGUMENT,
+                   "MESHCAST_CPU must be 'portable', 'avx2' or unset, not '%s'", kernels);
 }
 
 mc_status mc_device_check_gpu(mc_device_index device, int32_t count, const mc_error *why,

@@ -22,8 +22,7 @@ mc_device_index mc_device_auto(int32_t turn);
 mc_status mc_device_check_gpu(mc_device_index device, int32_t count, const mc_error *why,
                               mc_error *err);
 
-/* "cpu", "cuda:N", or "auto". With MESHCAST_CPU=portable in the environment, the CPU uses its
- * reference kernels. */
+/* "cpu", "cuda:N", or "auto". MESHCAST_CPU in the environment limits the CPU's kernels. */
 mc_status mc_device_open(const char *name, int32_t turn, mc_backend **out, mc_error *err);
 
 /* Waits for all the work submitted so far. */

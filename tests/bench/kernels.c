@@ -242,7 +242,7 @@ static void measure_linears(void) {
     for (int m = 1; m <= 16; m += 15)
         for (const recipe *r = recipes; r < recipes + RECIPES; r++)
             measure_linear(m, SIDE, r, m == 1 ? 1.8 : 1.5);
-    static const int heights[] = {4, 8, 32, 64, 128};
+    static const int heights[] = {4, 8, 32, 64, 128, 256};
     const recipe *rowwise = &recipes[2];
     for (size_t i = 0; i < sizeof heights / sizeof *heights; i++)
         measure_linear(heights[i], SIDE, rowwise, heights[i] == 128 ? 0.95 : 0);

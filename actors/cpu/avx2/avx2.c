@@ -1,5 +1,5 @@
 /* Conversions in AVX2, and the table. */
-#include "actors/cpu/avx2/avx2.h"
+#include "actors/cpu/avx2/outer_products.h"
 
 /* Rounds as mc_f16_encode and mc_bf16_encode do, to the sign and payload of a NaN. */
 MC_TEMPLATE __m128i to_f16(__m256 x) {
@@ -90,7 +90,7 @@ MC_TEMPLATE int64_t dequantize_from(mc_dtype format, mc_run q, const float *scal
                   : MC_WITH_WIDE(dtype, dequantize_as, format, q, scales, false, y);
 }
 
-static void dequantize(mc_run q, const float *scales, bool divide, void *y, mc_dtype dtype) {
+void mc_avx2_dequantize(mc_run q, const float *scales, bool divide, void *y, mc_dtype dtype) {
     int64_t done =
         q.count < 16 ? 0 : MC_WITH_FLOAT8(q.dtype, dequantize_from, q, scales, divide, y, dtype);
     if (done < q.count)
@@ -121,7 +121,7 @@ MC_TEMPLATE void widen_from(mc_dtype dtype, const void *from, int64_t count, voi
     convert(MC_FLOAT32, to, dtype, from, count);
 }
 
-static void widen(const void *from, mc_dtype dtype, int64_t count, void *to) {
+void mc_avx2_widen(const void *from, mc_dtype dtype, int64_t count, void *to) {
     if (count < 16)
         mc_portable_kernels.widen(from, dtype, count, to);
     else if (dtype == MC_E8M0)
@@ -132,21 +132,16 @@ static void widen(const void *from, mc_dtype dtype, int64_t count, void *to) {
         MC_WITH_WIDE(dtype, widen_from, from, count, to);
 }
 
-static void narrow(const void *from, int64_t count, void *to, mc_dtype dtype) {
+void mc_avx2_narrow(const void *from, int64_t count, void *to, mc_dtype dtype) {
     if (count < 16)
         mc_portable_kernels.narrow(from, count, to, dtype);
     else
         MC_WITH_WIDE(dtype, convert, to, MC_FLOAT32, from, count);
 }
 
-const mc_cpu_kernels mc_avx2_kernels = {.name = "avx2",
-                                        .amax = mc_avx2_amax,
-                                        .choose_scales = mc_avx2_choose_scales,
-                                        .cast = mc_avx2_cast,
-                                        .dequantize = dequantize,
-                                        .widen = widen,
-                                        .narrow = narrow,
-                                        .elementwise = mc_avx2_elementwise,
-                                        .loops = mc_avx2_loops,
-                                        .product = mc_avx2_product,
-                                        .product_rows = MC_AVX2_PRODUCT_ROWS};
+static void product(const mc_product *product) {
+    mc_avx2_product_by(mc_avx2_outer_products, product);
+}
+
+const mc_cpu_kernels mc_avx2_kernels = {
+    .name = "avx2", MC_AVX2_MEMBERS, .product = product, .product_rows = 64};

@@ -18,14 +18,19 @@
 #define MC_WITH_FLOAT8(dtype, body, ...)                                                           \
     ((dtype) == MC_E4M3 ? body(MC_E4M3, __VA_ARGS__) : body(MC_E5M2, __VA_ARGS__))
 
-/* The members of mc_avx2_kernels. */
-#define MC_AVX2_PRODUCT_ROWS 64
+/* The members of mc_avx2_kernels that mc_avx512_kernels has too. */
+#define MC_AVX2_MEMBERS                                                                            \
+    .amax = mc_avx2_amax, .choose_scales = mc_avx2_choose_scales, .cast = mc_avx2_cast,            \
+    .dequantize = mc_avx2_dequantize, .widen = mc_avx2_widen, .narrow = mc_avx2_narrow,            \
+    .elementwise = mc_avx2_elementwise, .loops = mc_avx2_loops
 void mc_avx2_amax(mc_run x, int64_t rows, int64_t stride, float *amax);
 void mc_avx2_choose_scales(const mc_quantize_job *job, int64_t first, int64_t count, float *amax);
 void mc_avx2_cast(mc_run x, const float *scales, mc_dtype format, uint8_t *q, int64_t ahead);
+void mc_avx2_dequantize(mc_run q, const float *scales, bool divide, void *y, mc_dtype dtype);
+void mc_avx2_widen(const void *from, mc_dtype dtype, int64_t count, void *to);
+void mc_avx2_narrow(const void *from, int64_t count, void *to, mc_dtype dtype);
 void mc_avx2_elementwise(mc_elementwise_op op, const void *x, const void *y, int64_t count,
                          void *out);
-void mc_avx2_product(const mc_product *product);
 
 /* The elements of a run from `start`, which begins a block. */
 static inline mc_run mc_run_from(mc_run run, int64_t start) {

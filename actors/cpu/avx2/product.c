@@ -1,6 +1,6 @@
 /* Products with few rows of x, in AVX2. Reading the weight is most of their cost, so it is read
  * once, in the form it is stored in, and never packed. */
-#include "actors/cpu/avx2/avx2.h"
+#include "actors/cpu/avx2/outer_products.h"
 #include "actors/cpu/jobs.h"
 
 #include <math.h>
@@ -72,8 +72,8 @@ static void read_scales(const mc_operand *weight, mc_window part, float *to) {
     int64_t last = (part.row + part.rows - 1) / b->block_rows * b->grid_cols +
                    (part.col + part.cols - 1) / b->block_cols;
     int64_t blocks = last - first + 1;
-    mc_avx2_kernels.widen(mc_float_at(weight->scales, weight->scale_dtype, first),
-                          weight->scale_dtype, blocks, to);
+    mc_avx2_widen(mc_float_at(weight->scales, weight->scale_dtype, first), weight->scale_dtype,
+                  blocks, to);
     for (float *at = to; weight->scaling == MC_SCALE && at < to + blocks; at += 8)
         _mm256_storeu_ps(at, _mm256_div_ps(_mm256_set1_ps(1), _mm256_loadu_ps(at)));
 }
@@ -309,52 +309,13 @@ static void multiply_by_dots(const mc_product *p, int64_t whole, const float *co
 
 /* ---- More rows: outer products of 16 rows of x with six rows of the weight. ---- */
 
-enum { X_ROWS = 16, W_ROWS = 6, DEPTH = 512 };
-
-/* Small enough to stay in the first-level cache as x streams by, and padded so that its rows do not
- * share sets there. */
-typedef float weight_tile[W_ROWS][DEPTH + 16];
-
 /* In groups of 16 rows, each transposed and padded with zeros. */
 static void pack_x(const mc_product *p, float *packed) {
     int64_t cols = p->window.cols;
-    for (int64_t first = 0; first < p->x_rows; first += X_ROWS)
+    for (int64_t first = 0; first < p->x_rows; first += MC_GROUP_ROWS)
         for (int64_t k = 0; k < cols; k++)
-            for (int64_t m = first; m < first + X_ROWS; m++)
+            for (int64_t m = first; m < first + MC_GROUP_ROWS; m++)
                 *packed++ = m < p->x_rows ? p->x[m * cols + k] : 0;
-}
-
-/* Meanwhile it fetches the weight's next six rows. This tile came from `stored`, with rows `pitch`
- * bytes apart. */
-static void outer_products(const float *x, weight_tile w, int64_t depth, const void *stored,
-                           mc_dtype dtype, int64_t pitch, float sums[W_ROWS][X_ROWS]) {
-    __m256 low[W_ROWS], high[W_ROWS];
-    MC_UNROLL
-    for (int n = 0; n < W_ROWS; n++) {
-        low[n] = _mm256_loadu_ps(sums[n]);
-        high[n] = _mm256_loadu_ps(sums[n] + 8);
-    }
-    for (int64_t k = 0, per_line = LINE / mc_float_bytes(dtype); k < depth;) {
-        MC_UNROLL
-        for (int n = W_ROWS; n < 2 * W_ROWS; n++)
-            mc_prefetch(mc_float_at(stored, dtype, k), n * pitch);
-        int64_t end = mc_least(k + per_line, depth);
-#pragma GCC unroll 4
-        for (; k < end; k++, x += X_ROWS) {
-            __m256 x_low = _mm256_load_ps(x), x_high = _mm256_load_ps(x + 8);
-            MC_UNROLL
-            for (int n = 0; n < W_ROWS; n++) {
-                __m256 value = _mm256_set1_ps(w[n][k]);
-                low[n] = _mm256_fmadd_ps(x_low, value, low[n]);
-                high[n] = _mm256_fmadd_ps(x_high, value, high[n]);
-            }
-        }
-    }
-    MC_UNROLL
-    for (int n = 0; n < W_ROWS; n++) {
-        _mm256_storeu_ps(sums[n], low[n]);
-        _mm256_storeu_ps(sums[n] + 8, high[n]);
-    }
 }
 
 /* The codes of a step, in the order that decode_step undoes. */
@@ -399,24 +360,28 @@ static bool decode(mc_dtype format, weight_row *row, int64_t count, const float 
 }
 
 typedef struct {
-    _Alignas(LINE) weight_tile w;
-    float scales[W_ROWS][ROW_SCALES];
+    _Alignas(LINE) mc_weight_row w[MC_WEIGHT_ROWS];
+    float scales[MC_WEIGHT_ROWS][ROW_SCALES];
     int64_t whole; /* how many columns `decode` may read */
     const float *columns;
+    mc_outer_products *outer_products;
 } tiles;
 
 /* Up to six rows of the window, from its row `n`. */
 static void multiply_rows(const mc_product *p, int64_t n, tiles *t) {
     const mc_operand *weight = p->weight;
     mc_window all = p->window;
-    int64_t rows = mc_least(W_ROWS, all.rows - n), cols = weight->blocks.cols, row = all.row + n;
-    float sums[MC_AVX2_PRODUCT_ROWS / X_ROWS][W_ROWS][X_ROWS] = {0};
-    weight_row stored[W_ROWS] = {0};
+    int64_t rows = mc_least(MC_WEIGHT_ROWS, all.rows - n), cols = weight->blocks.cols,
+            row = all.row + n;
+    int64_t groups = mc_blocks_in(p->x_rows, MC_GROUP_ROWS), bytes = mc_float_bytes(weight->dtype);
+    _Alignas(LINE) mc_group_sums sums[MC_MOST_PRODUCT_ROWS / MC_GROUP_ROWS];
+    memset(sums, 0, (size_t)groups * sizeof *sums);
+    weight_row stored[MC_WEIGHT_ROWS] = {0};
     for (int64_t i = 0; t->whole && i < rows; i++)
         stored[i] = stored_row(p, row + i, 1, t->whole, t->scales[i]);
-    for (int64_t k = 0; k < all.cols; k += DEPTH) {
-        int64_t depth = mc_least(DEPTH, all.cols - k), col = all.col + k;
-        int64_t whole = mc_least(DEPTH, t->whole - k);
+    for (int64_t k = 0; k < all.cols; k += MC_WEIGHT_DEPTH) {
+        int64_t depth = mc_least(MC_WEIGHT_DEPTH, all.cols - k), col = all.col + k;
+        int64_t whole = mc_least(MC_WEIGHT_DEPTH, t->whole - k);
         for (int64_t i = 0; i < rows; i++) {
             bool decoded =
                 whole > 0 && decode(weight->dtype, &stored[i], whole, t->columns, k, t->w[i]);
@@ -427,31 +392,38 @@ static void multiply_rows(const mc_product *p, int64_t n, tiles *t) {
                     (mc_window){.row = row + i, .rows = 1, .col = col + from, .cols = depth - from},
                     t->w[i] + from);
         }
-        for (int64_t m = 0; m < p->x_rows; m += X_ROWS)
-            outer_products(p->scratch + m * all.cols + k * X_ROWS, t->w, depth,
-                           mc_float_at(weight->data, weight->dtype, row * cols + col),
-                           weight->dtype, cols * mc_float_bytes(weight->dtype), sums[m / X_ROWS]);
+        t->outer_products(
+            &(mc_outer_job){.x = p->scratch + k * MC_GROUP_ROWS,
+                            .groups = groups,
+                            .group_floats = MC_GROUP_ROWS * all.cols,
+                            .w = t->w,
+                            .depth = depth,
+                            .sums = sums,
+                            .stored = mc_float_at(weight->data, weight->dtype, row * cols + col),
+                            .element_bytes = bytes,
+                            .row_bytes = cols * bytes});
     }
     for (int64_t m = 0; m < p->x_rows; m++)
         for (int64_t i = 0; i < rows; i++)
-            p->y[m * all.rows + n + i] += sums[m / X_ROWS][i][m % X_ROWS];
+            p->y[m * all.rows + n + i] += sums[m / MC_GROUP_ROWS][i][m % MC_GROUP_ROWS];
 }
 
-static void multiply_by_tiles(const mc_product *p, int64_t whole, const float *columns) {
+static void multiply_by_tiles(mc_outer_products *outer_products, const mc_product *p, int64_t whole,
+                              const float *columns) {
     bool direct =
         mc_dtype_is_float8(p->weight->dtype) && (columns || has_scale_per_step(p->weight));
-    tiles t = {.whole = direct ? whole : 0, .columns = columns};
+    tiles t = {.whole = direct ? whole : 0, .columns = columns, .outer_products = outer_products};
     pack_x(p, p->scratch);
-    for (int64_t n = 0; n < p->window.rows; n += W_ROWS)
+    for (int64_t n = 0; n < p->window.rows; n += MC_WEIGHT_ROWS)
         multiply_rows(p, n, &t);
 }
 
-void mc_avx2_product(const mc_product *product) {
+void mc_avx2_product_by(mc_outer_products *outer_products, const mc_product *product) {
     _Alignas(LINE) float room[COLUMN_SCALES];
     int64_t whole = product->window.cols / STEP * STEP;
     const float *columns = column_scales(product, whole, room);
     if (product->x_rows <= 2 * DOT_ROWS)
         multiply_by_dots(product, whole, columns);
     else
-        multiply_by_tiles(product, whole, columns);
+        multiply_by_tiles(outer_products, product, whole, columns);
 }

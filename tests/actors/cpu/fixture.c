@@ -23,6 +23,7 @@ int open_backends(void **state) {
     mc_error err;
     seed = random_seed();
     return mc_cpu_backend_new(MC_CPU_PORTABLE, &backends[PORTABLE], &err) ||
+           mc_cpu_backend_new(MC_CPU_AVX2, &backends[AVX2], &err) ||
            mc_cpu_backend_new(MC_CPU_BEST, &backends[BEST], &err);
 }
 
@@ -34,9 +35,12 @@ int close_backends(void **state) {
 }
 
 int backend_of(void **state) {
-    if (*state && strcmp(backends[BEST]->kernels, "avx2") != 0)
+    int backend = 0;
+    while (backend < BACKENDS && strcmp(backends[backend]->kernels, *state) != 0)
+        backend++;
+    if (backend == BACKENDS)
         skip();
-    return *state ? BEST : PORTABLE;
+    return backend;
 }
 
 void run(int backend, mc_job job) {

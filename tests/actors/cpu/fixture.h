@@ -1,4 +1,4 @@
-/* Both CPU back ends, and seeded inputs and guarded outputs for them. */
+/* The CPU back end with each set of kernels, and seeded inputs and guarded outputs for them. */
 #ifndef MC_TESTS_ACTORS_CPU_FIXTURE_H
 #define MC_TESTS_ACTORS_CPU_FIXTURE_H
 
@@ -8,7 +8,7 @@
 #define COUNT_OF(array) ((int64_t)(sizeof(array) / sizeof *(array)))
 #define PICK(array) ((array)[random_in(&seed, 0, COUNT_OF(array) - 1)])
 
-enum { PORTABLE, BEST, BACKENDS };
+enum { PORTABLE, AVX2, BEST, BACKENDS };
 extern mc_backend *backends[BACKENDS];
 extern uint64_t seed;
 extern const mc_dtype wide_dtypes[3], float8_dtypes[2];
@@ -18,10 +18,10 @@ int open_backends(void **state);
 int close_backends(void **state);
 
 /* Lists a test once for each set of kernels. `backend_of` tells it which, or skips it. */
-#define ON_BOTH(test)                                                                              \
-    {#test ", portable", test}, {                                                                  \
-#test ", avx2", test, .initial_state = backends                                            \
-    }
+#define ON_ONE(test, kernels)                                                                      \
+    { .name = #test ", " kernels, .test_func = (test), .initial_state = (kernels) }
+#define ON_BOTH(test) ON_ONE(test, "portable"), ON_ONE(test, "avx2")
+#define ON_ALL(test) ON_BOTH(test), ON_ONE(test, "avx512") /* which differs only in linear */
 int backend_of(void **state);
 
 void run(int backend, mc_job job);

@@ -78,7 +78,7 @@ static void check_shape(int backend, int64_t height, int64_t width, int64_t dept
 static void random_operands(void **state) {
     int backend = backend_of(state);
     for (int i = 0; i < 800; i++) {
-        int64_t height = random_in(&seed, 1, i % 4 ? 10 : 100), width = random_in(&seed, 1, 20);
+        int64_t height = random_in(&seed, 1, i % 4 ? 10 : 280), width = random_in(&seed, 1, 20);
         check_shape(backend, height, width,
                     i % 3 ? random_in(&seed, 1, 300) : 32 * random_in(&seed, 1, 10));
     }
@@ -87,9 +87,9 @@ static void random_operands(void **state) {
 /* For each kind of product, each dimension in turn is longer than a panel. */
 static void several_panels(void **state) {
     int backend = backend_of(state);
-    static const int64_t shapes[][3] = {{1, 5, 8300},   {7, 3, 4200},  {17, 7, 4200},
-                                        {130, 3, 1100}, {2, 4100, 40}, {20, 4100, 9},
-                                        {130, 1030, 3}, {1030, 5, 9}};
+    static const int64_t shapes[][3] = {
+        {1, 5, 8300},   {7, 3, 4200}, {17, 7, 4200}, {130, 3, 1100}, {2, 4100, 40}, {20, 4100, 9},
+        {130, 1030, 3}, {1030, 5, 9}, {40, 7, 2100}, {256, 7, 600},  {257, 3, 1100}};
     for (int i = 0; i < 12 * COUNT_OF(shapes); i++) {
         const int64_t *shape = shapes[i % COUNT_OF(shapes)];
         check_shape(backend, shape[0], shape[1], shape[2]);
@@ -111,7 +111,7 @@ static void several_bands(void **state) {
     }
 }
 
-static const int64_t heights[] = {1, 5, 16, 130};
+static const int64_t heights[] = {1, 5, 16, 40, 130};
 
 /* Row i of the weight holds code i once, so a result is that code's value, exactly. */
 static void every_code_as_a_weight(void **state) {
@@ -200,13 +200,13 @@ static void scales_by_column(void **state) {
     int backend = backend_of(state);
     enum { WIDTH = 7, DEPTH = 4300 };
     static const int64_t widths[] = {1, 7, 96, 1000};
-    for (int i = 0; i < 6 * COUNT_OF(widths); i++) {
-        int64_t height = heights[i % 3];
+    for (int i = 0; i < 8 * COUNT_OF(widths); i++) {
+        int64_t height = heights[i / 2 % 4];
         mc_linear_job job = {.x = {.data = normal_values(MC_FLOAT32, height * DEPTH),
                                    .dtype = MC_FLOAT32,
                                    .blocks = mc_blocks_new(height, DEPTH, 0, 0)},
                              .weight = {.dtype = float8_dtypes[i % 2],
-                                        .blocks = mc_blocks_new(WIDTH, DEPTH, 0, widths[i / 6])}};
+                                        .blocks = mc_blocks_new(WIDTH, DEPTH, 0, widths[i / 8])}};
         job.weight.data = normal_values(job.weight.dtype, WIDTH * DEPTH);
         while (!job.weight.scaling)
             add_scales(&job.weight);
@@ -230,7 +230,7 @@ static void blas_starts_no_threads(void **state) {
     cpu_set_t before, after;
     int threads = thread_count();
     assert_int_equal(sched_getaffinity(0, sizeof before, &before), 0);
-    check_shape(BEST, 200, 200, 200);
+    check_shape(BEST, 300, 200, 200);
     assert_int_equal(thread_count(), threads);
     assert_int_equal(sched_getaffinity(0, sizeof after, &after), 0);
     assert_true(CPU_EQUAL(&before, &after));
@@ -239,13 +239,13 @@ static void blas_starts_no_threads(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(blas_starts_no_threads),
-        ON_BOTH(random_operands),
-        ON_BOTH(several_panels),
-        ON_BOTH(several_bands),
-        ON_BOTH(every_code_as_a_weight),
-        ON_BOTH(extreme_magnitudes),
-        ON_BOTH(one_extreme_scale),
-        ON_BOTH(scales_by_column),
+        ON_ALL(random_operands),
+        ON_ALL(several_panels),
+        ON_ALL(several_bands),
+        ON_ALL(every_code_as_a_weight),
+        ON_ALL(extreme_magnitudes),
+        ON_ALL(one_extreme_scale),
+        ON_ALL(scales_by_column),
     };
     return cmocka_run_group_tests(tests, open_backends, close_backends);
 }

@@ -31,9 +31,18 @@ def test_workers_use_the_kernels_that_were_asked_for(client, backend):
     worker = client.workers()[0]
     assert worker["device"] == ("cpu" if devices == "cpu" else "cuda:0")
     if devices == "cpu":
-        with open("/proc/cpuinfo") as info:
-            fast = " avx2 " in info.read() and "MESHCAST_CPU" not in env
-        assert worker["kernels"] == ("avx2" if fast else "portable")
+        assert worker["kernels"] == env.get("MESHCAST_CPU", best_kernels())
+
+
+def best_kernels():
+    with open("/proc/cpuinfo") as info:
+        flags = info.read().split()
+    return "avx512" if "avx512f" in flags else "avx2" if "avx2" in flags else "portable"
+
+
+def test_avx512_can_be_turned_off(up):
+    [worker] = up(mesh("w=1"), env={"MESHCAST_CPU": "avx2"}).client().workers()
+    assert worker["kernels"] == best_kernels().replace("avx512", "avx2")
 
 
 def test_cast(client):

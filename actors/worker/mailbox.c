@@ -10,7 +10,10 @@
 
 #include <utlist.h>
 
-enum { STAND_IN_NS = 1000000, AT_ONCE_NS = 1 };
+/* The timer for a call that others wait behind, and for a lone one. The latter lies beyond the
+ * scheduler's next tick, so the kernel need not reprogram the hardware's timer for each call, which
+ * is slow in a virtual machine. */
+enum { BACKLOG_NS = 1000000, LONE_NS = 10000000, AT_ONCE_NS = 1 };
 enum { PARTIAL_OVERHEAD_BYTES = 256 }; /* about what the broker holds for each, beyond its value */
 
 static void free_outgoing(mc_outgoing *outgoing) {
@@ -37,16 +40,17 @@ static void set_timer(mc_mailbox *mailbox, long ns) {
     if (mailbox->closed)
         return;
     timerfd_settime(mailbox->timer_fd, 0, &(struct itimerspec){.it_value = {0, ns}}, NULL);
-    mailbox->is_timer_set = ns != 0;
+    mailbox->timer_ns = ns;
 }
 
 static void start_timer(mc_mailbox *mailbox) {
-    if (!mailbox->is_timer_set)
-        set_timer(mailbox, STAND_IN_NS);
+    long ns = mailbox->queue ? BACKLOG_NS : LONE_NS;
+    if (!mailbox->timer_ns || mailbox->timer_ns > ns)
+        set_timer(mailbox, ns);
 }
 
 static void stop_timer(mc_mailbox *mailbox) {
-    if (mailbox->is_timer_set)
+    if (mailbox->timer_ns)
         set_timer(mailbox, 0);
 }
 
@@ -408,13 +412,13 @@ mc_outgoing *mc_mailbox_take_outgoing(mc_mailbox *mailbox) {
 void mc_mailbox_silence_timer(mc_mailbox *mailbox) {
     pthread_mutex_lock(&mailbox->lock);
     if (read(mailbox->timer_fd, &(uint64_t){0}, sizeof(uint64_t)) > 0)
-        mailbox->is_timer_set = false;
+        mailbox->timer_ns = 0;
     pthread_mutex_unlock(&mailbox->lock);
 }
 
 bool mc_mailbox_stand_by(mc_mailbox *mailbox, bool *watches_link) {
     pthread_mutex_lock(&mailbox->lock);
-    *watches_link = !mailbox->is_waiting && !mailbox->is_timer_set;
+    *watches_link = !mailbox->is_waiting && !mailbox->timer_ns;
     bool is_open = !mailbox->closed;
     pthread_mutex_unlock(&mailbox->lock);
     return is_open;
@@ -443,7 +447,6 @@ mc_inbound *mc_mailbox_next(mc_mailbox *mailbox, double wait_ms, bool *closed, b
     pthread_mutex_lock(&mailbox->lock);
     mailbox->current = NULL;
     await_item(mailbox, wait_ms);
-    start_timer(mailbox);
     if (!mailbox->closed && mailbox->queue && mailbox->queue->is_call_batch)
         unpack(mailbox, mailbox->queue);
     *closed = mailbox->closed;
@@ -457,6 +460,7 @@ mc_inbound *mc_mailbox_next(mc_mailbox *mailbox, double wait_ms, bool *closed, b
         mailbox->current = item;
         mailbox->aborted.code = MC_OK;
     }
+    start_timer(mailbox);
     pthread_mutex_unlock(&mailbox->lock);
     mailbox->emitted_bytes = 0;
     if (item && item->header && (mailbox->gives_times || item->header->timed))

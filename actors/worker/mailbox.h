@@ -4,7 +4,7 @@
  *
  * The compute thread works the link itself: it waits on the socket, and sends its own results. So a
  * short call wakes no other thread of ours. When it starts on a call it sets a timer, and if it is
- * not back within a millisecond, the link's standby thread stands in for it.
+ * not back within 10 ms, or 1 ms if more calls wait, the link's standby thread stands in for it.
  *
  * A worker that rejoins a broker starts a new incarnation, and what belongs to an earlier one is
  * dropped. */
@@ -36,9 +36,10 @@ typedef struct {
 typedef struct {
     pthread_mutex_t lock;
     mc_mailbox_link link;
-    int wake_fd;  /* ends the compute thread's wait */
-    int timer_fd; /* readable when the standby thread must stand in, or the mailbox has closed */
-    bool is_waiting, is_timer_set;
+    int wake_fd;   /* ends the compute thread's wait */
+    int timer_fd;  /* readable when the standby thread must stand in, or the mailbox has closed */
+    long timer_ns; /* what it was set for, or 0 */
+    bool is_waiting;
     mc_broker_calls broker;
 
     mc_inbound *queue;

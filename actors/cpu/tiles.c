@@ -191,16 +191,18 @@ static void move_rows(mc_tile to, mc_tile from) {
 
 void mc_tile_move(const mc_tile *to, const mc_tile *from) {
     mc_tile columns = flipped(from);
-    if (has_dense_rows(from) || !has_dense_rows(&columns) || mc_tile_is_dense(&columns) ||
-        from->rows == 1 || from->rows * from->cols > MC_TILE_ELEMENTS) {
+    if (has_dense_rows(from) || !has_dense_rows(&columns) || from->rows == 1 ||
+        from->rows * from->cols > MC_TILE_ELEMENTS) {
         move_rows(*to, *from);
         return;
     }
     /* Columns that lie a power of two apart evict each other, so each is read whole, once. */
     _Alignas(LINE) uint64_t buffers[2][MC_TILE_ELEMENTS];
-    mc_tile staged = dense_like(&columns, buffers[0]);
+    mc_tile staged =
+        dense_like(&columns, mc_tile_is_dense(&columns) ? columns.at : (uint8_t *)buffers[0]);
     mc_tile turned = has_dense_rows(to) && !to->bypasses_cache ? *to : dense_like(to, buffers[1]);
-    move_rows(staged, columns);
+    if (staged.at != columns.at)
+        move_rows(staged, columns);
     if (!mc_tile_transpose(&turned, &staged))
         move_rows(turned, flipped(&staged));
     if (turned.at != to->at)

@@ -64,7 +64,9 @@ bool run_compiler(const std::string &folder) {
                            "-nostdlib",
                            "-fvisibility=hidden",
                            "-fno-exceptions",
+#ifndef __clang__
                            "-fno-gnu-unique",
+#endif
                            "-ffp-contract=off",
 #ifdef __SANITIZE_ADDRESS__
                            "-fsanitize=address,undefined",

@@ -230,6 +230,11 @@ def fork_and_exit():
 
 @p.op
 def finish(started, go_on):
+    def on_sigterm(*arguments):
+        serves_handler(*arguments)
+        print("SIGTERM was handled")
+
+    serves_handler = signal.signal(signal.SIGTERM, on_sigterm)
     try:
         Path(started).touch()
         wait_for_file(go_on)

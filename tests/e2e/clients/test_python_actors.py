@@ -385,17 +385,14 @@ def test_sigterm_lets_the_call_finish_unless_it_comes_twice(joined, tmp_path, si
         running = client.submit("p.finish", {"started": str(started), "go_on": str(go_on)})
         queued = client.submit("worker.echo")
         eventually(started.exists)
-        for _ in range(signals):
-            worker.terminate()
-            worker.send_signal(
-                signal.SIGWINCH
-            )  # Python handles signals in the order of their numbers
-            if worker.stdout.readline() != "worker 0: signalled\n":
-                assert signals == 2
+        worker.terminate()
+        # Two signals that come before the first is handled count as one.
+        assert worker.stdout.readline() == "worker 0: SIGTERM was handled\n"
         if signals == 1:
             go_on.touch()
             assert list(running.result(PATIENCE_S)) == ["finished"]
         else:
+            worker.terminate()
             assert running.exception(PATIENCE_S).code == "worker_lost"
         assert queued.exception(PATIENCE_S).code == "worker_lost"
         assert worker.stdout.read().endswith("served\nat exit\n")

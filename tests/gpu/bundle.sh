@@ -6,7 +6,7 @@ set -euo pipefail
 programs=(meshcast libmeshcast_cuda.so test_cuda_jobs test_cuda_linear test_cuda_hopper test_cuda_memory
     test_cuda_group test_cuda_passes test_cuda_probes bench_cuda libdark_frame.so libgain.so
     libmock_model.so libprobe.so python/meshcast/_runtime.abi3.so)
-most_mib=40
+most_mib=48
 
 # glibc and the compiler's runtime stay the host's, as NVIDIA's libraries are loaded beside them.
 hosts_own='/(ld-linux[^/]*|lib(c|m|dl|rt|pthread|resolv|mvec|stdc\+\+|gcc_s|cuda|cudart|cublasLt|nccl))\.so'

@@ -28,6 +28,7 @@ typedef struct {
 typedef void mc_outer_products(const mc_outer_job *job);
 mc_outer_products mc_avx2_outer_products;
 
+/* The kernels' `product`, with this innermost loop. */
 void mc_avx2_product_by(mc_outer_products *outer_products, const mc_product *product);
 
 /* Fetches a cache line of each of the next rows, at column k. Gives the column where those end. */
@@ -35,7 +36,8 @@ MC_TEMPLATE int64_t mc_fetch_next_rows(const mc_outer_job *job, int64_t k) {
     MC_UNROLL
     for (int n = MC_WEIGHT_ROWS; n < 2 * MC_WEIGHT_ROWS; n++)
         mc_prefetch(job->stored, k * job->element_bytes + n * job->row_bytes);
-    return mc_least(k + (64 >> job->element_bytes / 2), job->depth);
+    int64_t per_line = job->element_bytes == 1 ? 64 : job->element_bytes == 2 ? 32 : 16;
+    return mc_least(k + per_line, job->depth);
 }
 
 #endif

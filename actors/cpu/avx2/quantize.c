@@ -85,7 +85,8 @@ MC_TEMPLATE void raise_eight(float *amax, __m256i seen) {
     _mm256_storeu_si256(at, _mm256_max_epu32(_mm256_loadu_si256(at), seen));
 }
 
-/* Eight columns or more. Its streams are rows, from the last. */
+/* Eight columns or more. It reads several rows at once, and starts at the last, for the reasons
+ * above. */
 MC_TEMPLATE void amax_of_columns(mc_dtype dtype, mc_run x, int64_t rows, int64_t stride,
                                  float *amax) {
     enum { ROWS = 8 };

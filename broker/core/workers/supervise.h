@@ -1,4 +1,4 @@
-/* A worker's life: launch, start, loss and restart.
+/* A worker's life: launch, loss and restart. Its way from STARTING to UP is in start.h.
  *
  * Its hello takes it from DOWN to STARTING. It then runs the steps of `init` and the kept requests,
  * one by one, and is UP after the last. Only now is it given clients' requests. When it exits or is
